@@ -1,0 +1,1 @@
+"""Acting: environments, exploration, the writer of experience and the evaluator."""

@@ -1,0 +1,1 @@
+"""dm_env_rpc, as a client and as a server."""

@@ -1,0 +1,1 @@
+"""Distributed Rainbow on Ray."""
