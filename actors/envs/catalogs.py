@@ -1,0 +1,91 @@
+"""Makes the environments that Gymnasium and bsuite know by an id."""
+
+import contextlib
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import dm_env
+
+from raybow.actors.envs.extras import import_ale, import_extra, import_minatar
+from raybow.actors.envs.factory import as_dm_env, call_factory, check_arguments
+from raybow.actors.envs.faults import describe
+from raybow.common.errors import UsageError
+from raybow.common.user_code import did_you_mean
+
+_TAKEN_BY_GYMNASIUM = {"max_episode_steps", "disable_env_checker"}
+
+
+def make_gymnasium(env_id: str, kwargs: Mapping[str, Any], seed: int) -> dm_env.Environment:
+    import gymnasium
+
+    spec = find_gymnasium(env_id)
+    if _is_old_atari(spec):
+        game = spec.kwargs["game"].title().replace("_", "")
+        raise UsageError(f"{env_id} is an old Atari id. Use ALE/{game}-v5; env.kwargs changes its options.")
+    if str(spec.entry_point).startswith("gymnasium.envs.box2d"):
+        # Gymnasium imports pygame with these, whether anything is drawn or not.
+        for module in ("Box2D", "pygame"):
+            import_extra(module, "box2d")
+    try:
+        creator = spec.entry_point
+        if isinstance(creator, str):
+            creator = gymnasium.envs.registration.load_env_creator(creator)
+        check_arguments(creator, env_id, [key for key in kwargs if key not in _TAKEN_BY_GYMNASIUM])
+        # Given a spec and not an id, Gymnasium does not call MinAtar's -v0 out of date: it is another game.
+        made = gymnasium.make(spec, **{"disable_env_checker": True, **copy.deepcopy(dict(kwargs))})
+    except UsageError:
+        raise
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise UsageError(f"{env_id} needs another package: {error}") from None
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"Making the environment {env_id} failed:\n{describe(error)}") from None
+    return as_dm_env(made, env_id, seed)
+
+
+def find_gymnasium(env_id: str) -> Any:
+    """Gymnasium's record of an id."""
+    import gymnasium
+
+    if env_id not in gymnasium.registry:
+        if env_id.startswith("MinAtar/"):
+            _register_minatar()
+        elif env_id.startswith("ALE/"):
+            import_ale()
+        else:
+            # Only for the nearest name, which may be one of theirs.
+            for register in (_register_minatar, import_ale):
+                with contextlib.suppress(UsageError):
+                    register()
+    if env_id not in gymnasium.registry:
+        known = [spec.id for spec in gymnasium.registry.values() if not _is_old_atari(spec)]
+        hint = did_you_mean(env_id, known) or (
+            " Give a Gymnasium id, bsuite:ID, file.py:name, package.module:name or rpc://host:port."
+        )
+        raise UsageError(f"There is no environment {env_id!r}.{hint}")
+    return gymnasium.registry[env_id]
+
+
+def make_bsuite(bsuite_id: str, kwargs: Mapping[str, Any], seed: int) -> dm_env.Environment:
+    # bsuite's own `load_from_id` prints, and gives all instances of some experiments the seed 0.
+    bsuite = import_extra("bsuite.bsuite", "bsuite")
+    if bsuite_id not in bsuite.sweep.SETTINGS:
+        near = bsuite_id if "/" in bsuite_id else f"{bsuite_id}/0"
+        hint = did_you_mean(near, bsuite.sweep.SETTINGS) or " An id looks like bsuite:catch/0."
+        raise UsageError(f"bsuite has no environment {bsuite_id!r}.{hint}")
+    load = bsuite.EXPERIMENT_NAME_TO_ENVIRONMENT[bsuite.unpack_bsuite_id(bsuite_id)[0]]
+    # `mapping_seed` stays: it says which task this is, and must be the same for all instances.
+    settings = {key: value for key, value in bsuite.sweep.SETTINGS[bsuite_id].items() if key != "seed"}
+    return call_factory(load, f"bsuite:{bsuite_id}", {**settings, **kwargs}, seed)
+
+
+def _is_old_atari(spec: Any) -> bool:
+    return spec.entry_point == "ale_py.env:AtariEnv" and spec.namespace is None
+
+
+def _register_minatar() -> None:
+    import gymnasium
+
+    minatar = import_minatar()
+    if "MinAtar/Breakout-v0" not in gymnasium.registry:
+        minatar.register_envs()

@@ -1,0 +1,74 @@
+"""Calls the code that makes an environment, and reports its mistakes in the user's terms."""
+
+import copy
+import inspect
+import sys
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import dm_env
+
+from raybow.actors.envs.faults import closed_on_error, describe
+from raybow.common.errors import UsageError
+from raybow.common.user_code import did_you_mean
+
+
+def call_factory(factory: Any, name: str, kwargs: Mapping[str, Any], seed: int) -> dm_env.Environment:
+    """Passes `seed` too if the factory has a parameter of that name."""
+    if not callable(factory):
+        raise UsageError(
+            f"{name} is an object of type {type(factory).__name__}. "
+            "Name a class or function instead, so that raybow can make many environments."
+        )
+    check_arguments(factory, name, kwargs)
+    # An environment that changes a list among its arguments must not change it for the others.
+    arguments = copy.deepcopy(dict(kwargs))
+    if "seed" in _parameters(factory):
+        refuse_seed(kwargs)
+        arguments["seed"] = seed
+    try:
+        made = factory(**arguments)
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"Making the environment {name} failed:\n{describe(error)}") from None
+    return as_dm_env(made, name, seed)
+
+
+def as_dm_env(made: Any, name: str, seed: int) -> dm_env.Environment:
+    if isinstance(made, dm_env.Environment):
+        return made
+    # Whoever made a Gymnasium environment has imported Gymnasium; the others need not wait for it.
+    if "gymnasium" in sys.modules and isinstance(made, sys.modules["gymnasium"].Env):
+        from raybow.actors.envs.gym_adapter import GymnasiumEnv
+
+        with closed_on_error(made):
+            return GymnasiumEnv(made, seed)
+    got = "None" if made is None else f"an object of type {type(made).__name__}"
+    raise UsageError(f"{name} returned {got}. It must return one dm_env.Environment or gymnasium.Env.")
+
+
+def check_arguments(factory: Callable[..., Any], name: str, given: Collection[str]) -> None:
+    parameters = _parameters(factory)
+    if parameters and not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        check_names(given, parameters, name)
+
+
+def check_names(given: Collection[str], known: Collection[str], name: str) -> None:
+    for key in given:
+        if key not in known:
+            hint = did_you_mean(str(key), known) or f" It takes {', '.join(known)}."
+            raise UsageError(f"env.kwargs has {key!r}, which {name} does not take.{hint}")
+
+
+def refuse_seed(kwargs: Mapping[str, Any]) -> None:
+    if "seed" in kwargs:
+        raise UsageError(
+            "env.kwargs has 'seed', which would make all environments play the same episodes. "
+            "Leave it out and use --seed: each environment gets a seed of its own from that."
+        )
+
+
+def _parameters(factory: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(factory).parameters
+    except ValueError:  # a class from a C extension may have no signature
+        return {}
