@@ -1,0 +1,1 @@
+"""Runs the roles: on Ray, or in turn in one process."""
