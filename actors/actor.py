@@ -1,0 +1,125 @@
+"""The actor: steps a batch of environments with the latest weights and writes chunks to the replay."""
+
+import contextlib
+import time
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+from dm_env import StepType
+
+from raybow.actors.envs.protocol import BatchedEnv, Steps
+from raybow.actors.exploration import Exploration, explore
+from raybow.actors.protocol import ORDER_SECONDS, ActOrder, ActReport
+from raybow.actors.writer import ChunkWriter
+from raybow.common import seeding
+from raybow.common.config import Config
+from raybow.common.errors import RunError
+from raybow.common.frames import push_frames
+from raybow.common.messages import Chunk, Snapshot, Transitions, WorkerLost
+from raybow.common.network import Network, Stacks, best_actions
+from raybow.common.specs import MASK, Observations
+from raybow.replay.client import Shards
+
+
+class Actor:
+    def __init__(
+        self,
+        config: Config,
+        envs: BatchedEnv,
+        network: Network,
+        first_priorities: Callable[[Transitions], np.ndarray] | None,
+        index: int,
+        life: int,
+    ) -> None:
+        self._envs = envs
+        self._network = network
+        self._first_priorities = first_priorities
+        self._index = index
+        self._timeout_seconds = config.supervision.hang_seconds / 2
+        self._rng = seeding.generator(config.seed, "actor", index, life)
+        self._exploration = Exploration(
+            config.exploration, noisy=config.agent.noisy, actor=index, actors=config.actors.count, envs=envs.size
+        )
+        self._writer = ChunkWriter(config.agent, config.env.frame_stack, config.actors.chunk_steps)
+        self._shards: Shards = {}
+        self._version: tuple[int, int] | None = None
+        self._chunks = 0
+        self._steps: Steps | None = None
+        self._stacks: Observations | None = None
+        self._returns = np.zeros(envs.size)
+        self._all_legal = np.ones((envs.size, envs.spec.actions.count), bool)
+
+        def choose(observations: Stacks, noise: tf.Tensor) -> tf.Tensor:
+            return best_actions(network.values(network.with_noise(noise)(observations)), observations)
+
+        self._choose = tf.function(choose, autograph=False).get_concrete_function(
+            network.signature(envs.size), tf.TensorSpec([envs.size, network.noise_size])
+        )
+
+    def connect(self, shards: Shards) -> None:
+        self._shards = shards
+
+    def act(self, order: ActOrder) -> ActReport:
+        deadline = time.monotonic() + ORDER_SECONDS
+        if order.weights is not None:
+            with contextlib.suppress(WorkerLost):  # Play on with the weights at hand.
+                self._network.saver.from_arrays(None, order.weights.fetch().arrays)
+                self._version = order.weights.version
+        epsilons = self._exploration.epsilons(order.progress)
+        steps, chunk = 0, None
+        returns: list[float] = []
+        while chunk is None and steps < order.most_steps and time.monotonic() < deadline:
+            actions, explored, latest = self._play(epsilons)
+            chunk = self._writer.add(actions, explored, latest)
+            first = latest.step_type == StepType.FIRST.value
+            self._steps = latest
+            self._stacks = push_frames(self._stacks, latest.observation, first, self._network.architecture.frame_stack)
+            self._returns = np.where(first, 0, self._returns + latest.reward)
+            returns += self._returns[latest.step_type == StepType.LAST.value].tolist()
+            steps += int((~first).sum())
+        shard = None if chunk is None else self._send(chunk)
+        inserted = 0 if chunk is None or shard is None else chunk.size
+        return ActReport(steps, self._chunks, shard, inserted, returns, self._envs.take_faults(), self._version)
+
+    def snapshot(self) -> Snapshot:
+        """All but the environments, which start new episodes after a restore."""
+        values = {"rng": self._rng.bit_generator.state, "chunks": self._chunks}
+        return Snapshot(values, {} if self._steps is None else self._writer.window())
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._rng.bit_generator.state = snapshot.values["rng"]
+        self._chunks = snapshot.values["chunks"]
+        if snapshot.arrays:
+            self._writer.restore(snapshot.arrays)
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def _play(self, epsilons: np.ndarray) -> tuple[np.ndarray, np.ndarray, Steps]:
+        """Returns the actions, which of them were exploratory, and what came of them."""
+        actions, explored = np.zeros(self._envs.size, np.int64), np.zeros(self._envs.size, bool)
+        if self._steps is None:
+            return actions, explored, self._envs.reset()
+        if (self._steps.step_type != StepType.LAST.value).any():
+            best = self._choose(self._stacks, self._network.draw_noise(self._rng, self._envs.size)).numpy()
+            legal = self._steps.observation.get(MASK, self._all_legal).reshape(self._all_legal.shape)
+            actions = explore(self._rng, best, epsilons, legal)
+            explored = actions != best
+        return actions, explored, self._envs.step(actions)
+
+    def _send(self, chunk: Chunk) -> int | None:
+        """Offers the chunk to the shards in turn. Returns the one that took it."""
+        self._chunks += 1
+        if not chunk.size or not self._shards:
+            return None
+        priorities = self._first_priorities(chunk.transitions()) if self._first_priorities else None
+        if not np.isfinite(chunk.r_t).all() or (priorities is not None and not np.isfinite(priorities).all()):
+            raise RunError(f"Actor {self._index} met rewards or observations too large for float32. Scale them down.")
+        indices = list(self._shards)
+        index = indices[(self._index + self._chunks) % len(indices)]
+        try:
+            self._shards[index].call("insert", chunk, priorities).result(self._timeout_seconds)
+        except (WorkerLost, TimeoutError):
+            return None
+        return index

@@ -1,0 +1,68 @@
+"""The evaluator: plays whole episodes with one version of the weights, without noise."""
+
+import time
+from collections.abc import Generator
+
+import numpy as np
+from dm_env import StepType
+
+from raybow.actors.envs.protocol import BatchedEnv
+from raybow.actors.protocol import ORDER_SECONDS, EvalReport, Evaluation
+from raybow.common.config import EvalConfig
+from raybow.common.frames import push_frames
+from raybow.common.messages import SharedWeights, Weights
+from raybow.common.network import Network
+from raybow.common.policy import Policy
+
+
+class Evaluator:
+    def __init__(self, config: EvalConfig, envs: BatchedEnv, network: Network) -> None:
+        self._config = config
+        self._envs = envs
+        self._network = network
+        self._policy = Policy(network)
+        self._playing: Generator[None, None, Evaluation]
+
+    def begin(self, weights: SharedWeights) -> EvalReport:
+        """Starts an evaluation, in place of any that is unfinished."""
+        self._playing = self._evaluate(weights.fetch())
+        return self.go_on()
+
+    def go_on(self) -> EvalReport:
+        deadline = time.monotonic() + ORDER_SECONDS
+        try:
+            while time.monotonic() < deadline:
+                next(self._playing)
+        except StopIteration as end:
+            return EvalReport(end.value, self._envs.take_faults())
+        return EvalReport(None, self._envs.take_faults())
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def _evaluate(self, weights: Weights) -> Generator[None, None, Evaluation]:
+        self._network.saver.from_arrays(None, weights.arrays)
+        returns: list[float] = []
+        while len(returns) < self._config.episodes:
+            returns += yield from self._round(self._config.episodes - len(returns))
+        return Evaluation(weights, returns)
+
+    def _round(self, most_episodes: int) -> Generator[None, None, list[float]]:
+        """One episode in each environment. Taking the first few to end would favour short episodes.
+
+        An episode that breaks off is played again from its start.
+        """
+        steps, stacks = self._envs.reset(), None
+        counted = np.arange(self._envs.size) < most_episodes
+        active = counted.copy()
+        returns, lengths = np.zeros(self._envs.size), np.zeros(self._envs.size, int)
+        while active.any():
+            first = steps.step_type == StepType.FIRST.value
+            stacks = push_frames(stacks, steps.observation, first, self._network.architecture.frame_stack)
+            steps = self._envs.step(self._policy.best_actions(stacks), active)
+            going_on = ~active | (steps.step_type != StepType.FIRST.value)
+            returns = going_on * (returns + np.where(active, steps.reward, 0))
+            lengths = going_on * (lengths + active)
+            active = active & (steps.step_type != StepType.LAST.value) & (lengths < self._config.max_episode_steps)
+            yield
+        return returns[counted].tolist()

@@ -1,0 +1,36 @@
+"""What actors and the evaluator are asked and what they answer."""
+
+from typing import NamedTuple
+
+from raybow.common.messages import SharedWeights, Weights
+
+ORDER_SECONDS = 0.5
+"""A worker answers an order after about this long, done or not. So silence means that it hangs."""
+
+
+class ActOrder(NamedTuple):
+    """Play until a chunk is complete."""
+
+    most_steps: int
+    progress: int  # transitions inserted so far, the clock of the schedules
+    weights: SharedWeights | None  # only when they are new to the actor
+
+
+class ActReport(NamedTuple):
+    steps: int
+    chunks: int  # completed by this actor so far
+    shard: int | None  # where the chunk went, if one was stored
+    inserted: int
+    returns: list[float]  # of the episodes that ended
+    faults: list[str]
+    weights_version: tuple[int, int] | None
+
+
+class Evaluation(NamedTuple):
+    weights: Weights  # the very weights that were played
+    returns: list[float]
+
+
+class EvalReport(NamedTuple):
+    evaluation: Evaluation | None  # None while episodes are still running
+    faults: list[str]

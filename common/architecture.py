@@ -1,0 +1,105 @@
+"""The shape of a network as plain data, and how it follows from an environment's specs."""
+
+import math
+from typing import Any, NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from raybow.common.config import BUILT_IN_TORSOS, Config
+from raybow.common.errors import UsageError
+from raybow.common.specs import Entry, EnvSpec
+
+_SMALLEST_SIDE = {"minatar": 3, "nature": 36}
+_LARGEST_SIDE = 128
+_SMALLEST_GREY_IMAGE = 16
+
+
+class Image(NamedTuple):
+    """Which axes of an entry are its height and width. All others are channels."""
+
+    axes: tuple[int, int]
+    pooling: tuple[int, int]
+    size: tuple[int, int]  # after pooling
+
+
+def as_image(entry: Entry) -> Image | None:
+    shape = entry.shape
+    if len(shape) == 2 and min(shape) >= _SMALLEST_GREY_IMAGE:
+        first = 0
+    elif len(shape) in (3, 4):
+        a, b, c = shape[-3:]
+        channels_first = a != b and (b == c or a < c)
+        first = len(shape) - 3 + channels_first
+    else:
+        return None
+    height, width = shape[first : first + 2]
+    if min(height, width) < _SMALLEST_SIDE["minatar"]:
+        return None
+    down, across = math.ceil(height / _LARGEST_SIDE), math.ceil(width / _LARGEST_SIDE)
+    return Image((first, first + 1), (down, across), (height // down, width // across))
+
+
+def natural_torso(entry: Entry) -> str:
+    image = as_image(entry)
+    if image is None:
+        return "mlp"
+    return "nature" if min(image.size) >= _SMALLEST_SIDE["nature"] else "minatar"
+
+
+class Architecture(BaseModel):
+    """All that is needed to build a network again."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    spec: EnvSpec
+    frame_stack: int
+    torso: str
+    hidden: tuple[int, ...]
+    layer_norm: bool
+    atoms: int  # 1 without a distribution
+    dueling: bool
+    noisy: bool
+    noise_scale: float
+    keras_torso: dict[str, Any] | None = None
+    """A user's torso as Keras describes it, so that a stored policy loads without the user's file."""
+
+    @classmethod
+    def of(cls, config: Config, spec: EnvSpec) -> Self:
+        agent, network = config.agent, config.network
+        if network.torso in _SMALLEST_SIDE:
+            _require_images(spec, network.torso)
+        return cls(
+            spec=spec,
+            frame_stack=config.env.frame_stack,
+            torso=network.torso,
+            hidden=network.hidden,
+            layer_norm=network.layer_norm,
+            atoms=agent.atoms if agent.distributional else 1,
+            dueling=agent.dueling,
+            noisy=agent.noisy,
+            noise_scale=agent.noise_scale,
+        )
+
+    @property
+    def custom_torso(self) -> bool:
+        return self.torso not in BUILT_IN_TORSOS
+
+    def torso_of(self, entry: Entry) -> str:
+        """The built-in encoder that suits an entry. A user's torso gets the entry prepared as for it."""
+        natural = natural_torso(entry)
+        return natural if natural == "mlp" or self.torso == "auto" or self.custom_torso else self.torso
+
+    @property
+    def large_convolutions(self) -> bool:
+        return any(self.torso_of(entry) == "nature" for entry in self.spec.inputs)
+
+
+def _require_images(spec: EnvSpec, torso: str) -> None:
+    side = _SMALLEST_SIDE[torso]
+    images = [image for entry in spec.inputs if (image := as_image(entry))]
+    if not images or any(min(image.size) < side for image in images):
+        shapes = ", ".join(f"{entry.name} {entry.shape}" for entry in spec.inputs)
+        raise UsageError(
+            f"network.torso is {torso!r}, which needs images of {side}x{side} or more, but the observation "
+            f"is: {shapes}. Set network.torso=auto."
+        )

@@ -1,0 +1,245 @@
+"""Every setting of a run: its type, range, unit and default."""
+
+import json
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+BUILT_IN_TORSOS = ("auto", "mlp", "minatar", "nature")
+
+
+def _whole(value: Any) -> Any:
+    """Lets `1e6` stand for a million."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _sizes(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list | tuple) else (value,)
+
+
+Natural = Annotated[int, Field(ge=0, le=2**62), BeforeValidator(_whole)]
+Count = Annotated[int, Field(ge=1, le=2**62), BeforeValidator(_whole)]
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Auto = Literal["auto"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class EnvConfig(Section):
+    id: str
+    """A Gymnasium id, `bsuite:ID`, `file.py:name`, `package.module:name` or `rpc://host:port`."""
+    kwargs: dict[str, Any] = {}
+    """Arguments for the environment's factory."""
+    frame_stack: Count = Field(1, le=64)
+    """How many of the latest observations the network sees. Atari games get 4."""
+
+    @field_validator("kwargs")
+    @classmethod
+    def _plain_data(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
+        try:
+            json.dumps(kwargs)
+        except TypeError as error:
+            raise ValueError(f"only numbers, text, lists and dicts can be stored ({error})") from None
+        return kwargs
+
+
+class AgentConfig(Section):
+    discount: Share = 0.99
+    """The discount per step. An environment's own discount multiplies it."""
+    n_step: Count = Field(3, le=100)
+    """Steps of real reward in a target. 1 switches n-step returns off."""
+    cut_returns: bool = True
+    """End an n-step return early at a random exploratory action, so that it does not bias the values."""
+    batch_size: Count = Field(64, le=65_536)
+    """Transitions per update."""
+    learning_rate: Positive = 1e-3
+    """Adam's step size."""
+    adam_epsilon: Positive = 1e-5
+    """Adam's epsilon."""
+    target_period_updates: Count = 100
+    """Updates between copies to the target network."""
+    atoms: Count = Field(51, ge=2, le=1001)
+    """Atoms of the return distribution."""
+    v_min: float | Auto = "auto"
+    """The lowest return that the network can predict. `auto` follows the returns seen."""
+    v_max: float | Auto = "auto"
+    """The highest return that the network can predict. `auto` follows the returns seen."""
+    distributional: bool = True
+    """Learn a distribution of returns. Off: learn its mean, with the Huber loss."""
+    double: bool = True
+    """The online network picks the target's action."""
+    dueling: bool = True
+    """Separate heads for the state's value and the actions' advantages."""
+    noisy: bool = True
+    """Explore through noisy dense layers."""
+    noise_scale: Positive = 0.5
+    """The noisy layers' first noise, sigma zero in the paper."""
+    reward_clip: Positive | None = None
+    """Learn from rewards clipped to plus or minus this. Reported returns stay unclipped."""
+
+    @model_validator(mode="after")
+    def _ordered_support(self) -> Self:
+        if self.v_min != "auto" and self.v_max != "auto" and self.v_min >= self.v_max:
+            raise ValueError(f"agent.v_min ({self.v_min}) must be below agent.v_max ({self.v_max})")
+        return self
+
+
+class ExplorationConfig(Section):
+    epsilon_start: Share = 1.0
+    """The chance of a random action at the first step."""
+    epsilon_end: Share | Auto = "auto"
+    """That chance after the decay. `auto`: 0 with noisy layers, the Ape-X ladder without."""
+    decay_steps: Natural = 20_000
+    """Environment steps over which the chance falls."""
+
+
+class ReplayConfig(Section):
+    capacity: Count = Field(100_000, le=2**40)
+    """Transitions, over all shards."""
+    min_size: Count = 1_000
+    """Transitions stored before learning starts."""
+    samples_per_insert: Positive = 16.0
+    """Transitions sampled per transition inserted. The faster side waits to keep it."""
+    priority_exponent: Share = 0.5
+    """How strongly priorities count. 0 is uniform."""
+    importance_exponent: Share = 1.0
+    """How much of the priorities' bias the importance weights undo, at first."""
+    importance_steps: Natural = 0
+    """Environment steps over which that exponent rises to 1. With 0 it stays."""
+    first_priorities: Literal["max", "actor"] = "max"
+    """A new transition gets the recent maximum, or its loss as the actor computes it."""
+    shards: Count = Field(1, le=256)
+    """Replay processes."""
+
+    @property
+    def shard_capacity(self) -> int:
+        return self.capacity // self.shards
+
+
+class NetworkConfig(Section):
+    hidden: Annotated[tuple[Annotated[Count, Field(le=16_384)], ...], BeforeValidator(_sizes)] = (128, 128)
+    """Sizes of the dense layers after the torso."""
+    torso: str = "auto"
+    """`mlp`, `minatar`, `nature`, `file.py:name`, or `auto` to choose for each entry by its shape."""
+    layer_norm: bool = True
+    """Normalise each dense layer before its ReLU."""
+
+    @field_validator("torso")
+    @classmethod
+    def _known_torso(cls, torso: str) -> str:
+        if torso not in BUILT_IN_TORSOS and ":" not in torso:
+            raise ValueError(f"it must be one of {', '.join(BUILT_IN_TORSOS)}, or file.py:name")
+        return torso
+
+
+class ActorsConfig(Section):
+    count: Count = Field(1, le=4096)
+    """Actor processes."""
+    envs_per_actor: Count = Field(8, le=4096)
+    """Environments that an actor steps per network call. 1 if a process can hold only one."""
+    chunk_steps: Count = Field(16, le=10_000)
+    """Steps of each environment that travel to the replay together."""
+    concurrent: bool | Auto = "auto"
+    """Step an actor's environments on threads. `auto` does so if they mostly wait."""
+
+    @property
+    def chunk_size(self) -> int:
+        return self.envs_per_actor * self.chunk_steps
+
+
+class LearnerConfig(Section):
+    block_updates: Count = Field(32, le=1024)
+    """Updates per compiled call and per request to the replay."""
+    publish_period_updates: Count = 32
+    """Updates between new weights for the actors."""
+    report_period_updates: Count = 512
+    """Updates between lines in `metrics.jsonl`."""
+    threads: Count | Auto = "auto"
+    """CPU threads for the update. `auto`: 1, or every core for a large convolutional network."""
+    gpu: bool | Auto = "auto"
+    """Learn on a GPU. `auto` takes one if there is one."""
+
+
+class EvalConfig(Section):
+    period_steps: Count = 5_000
+    """Environment steps between evaluations. One more follows the last step."""
+    episodes: Count = 10
+    """Episodes per evaluation, without noise or random actions."""
+    max_episode_steps: Count = 10_000
+    """An evaluation episode is cut off after this many steps."""
+
+
+class CheckpointConfig(Section):
+    period_seconds: Positive = 60.0
+    """Seconds between checkpoints. One more is written when the run ends."""
+    replay: bool = True
+    """Store the replay too. Without it, a resumed run warms up again."""
+
+
+class SupervisionConfig(Section):
+    hang_seconds: Positive = 60.0
+    """A worker that has work and stays silent for this long is replaced."""
+    max_restarts: Natural = 3
+    """Replacements in a row of one worker that gets no work done, before the run fails."""
+    stall_seconds: Positive = 600.0
+    """The run fails when it has made no step and no update for this long."""
+
+
+class StopConfig(Section):
+    target: float | None = Field(None, alias="return")
+    """Stop once an evaluation's mean return reaches this."""
+    seconds: Positive | None = None
+    """Stop after this many seconds of training in one command."""
+
+
+class Config(Section):
+    steps: Count = 300_000
+    """Environment steps of all actors together, over the whole run."""
+    seed: Natural = 0
+    """Every random stream of the run derives from it."""
+    warm_start: str | None = None
+    """Another run's directory, whose best policy gives the first weights."""
+    env: EnvConfig
+    agent: AgentConfig = AgentConfig()
+    exploration: ExplorationConfig = ExplorationConfig()
+    replay: ReplayConfig = ReplayConfig()
+    network: NetworkConfig = NetworkConfig()
+    actors: ActorsConfig = ActorsConfig()
+    learner: LearnerConfig = LearnerConfig()
+    eval: EvalConfig = EvalConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    supervision: SupervisionConfig = SupervisionConfig()
+    stop: StopConfig = StopConfig.model_validate({})
+
+    @property
+    def block_size(self) -> int:
+        """Transitions that one compiled call learns from."""
+        return self.learner.block_updates * self.agent.batch_size
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        replay = self.replay
+        if replay.min_size > replay.capacity:
+            raise ValueError(
+                f"replay.min_size ({replay.min_size:,}) is above replay.capacity ({replay.capacity:,}), "
+                "so learning could never start"
+            )
+        if self.actors.chunk_size > replay.shard_capacity:
+            raise ValueError(
+                f"replay.capacity ({replay.capacity:,}) over {replay.shards} shard(s) cannot hold one chunk "
+                f"of actors.envs_per_actor x actors.chunk_steps = {self.actors.chunk_size:,} transitions"
+            )
+        if self.agent.batch_size / replay.samples_per_insert > replay.capacity:
+            raise ValueError(
+                f"replay.samples_per_insert ({replay.samples_per_insert}) is too low to be met: more than "
+                f"replay.capacity ({replay.capacity:,}) transitions would arrive for each batch"
+            )
+        return self
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(by_alias=True)

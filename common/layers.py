@@ -1,0 +1,85 @@
+"""The layers that the built-in networks are made of."""
+
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+Function = Callable[[tf.Tensor], tf.Tensor]
+
+
+def _uniform(rng: np.random.Generator, fan_in: int, *shape: int) -> tf.Variable:
+    return tf.Variable((rng.random(shape, np.float32) * 2 - 1) * np.float32(fan_in**-0.5))
+
+
+def _constant(value: float, *shape: int) -> tf.Variable:
+    return tf.Variable(np.full(shape, value, np.float32))
+
+
+class Dense:
+    """A linear layer, with the factorised noise of Fortunato et al. (2018) if it has a `noise_scale`."""
+
+    def __init__(self, rng: np.random.Generator, inputs: int, outputs: int, noise_scale: float | None) -> None:
+        self._inputs = inputs
+        self.noise_size = inputs + outputs if noise_scale else 0
+        self.variables = {"kernel": _uniform(rng, inputs, inputs, outputs), "bias": _uniform(rng, inputs, outputs)}
+        if noise_scale:
+            sigma = noise_scale * inputs**-0.5
+            self.variables["kernel_sigma"] = _constant(sigma, inputs, outputs)
+            self.variables["bias_sigma"] = _constant(sigma, outputs)
+
+    def with_noise(self, noise: tf.Tensor | None) -> Function:
+        """`noise` is `[noise_size]` for one draw that a batch shares, or `[B, noise_size]` for one per row."""
+        kernel, bias = self.variables["kernel"], self.variables["bias"]
+        if noise is None:
+            return lambda x: x @ kernel + bias
+        before, after = noise[..., : self._inputs], noise[..., self._inputs :]
+        sigma = self.variables["kernel_sigma"]
+        noisy_bias = bias + self.variables["bias_sigma"] * after
+        if noise.shape.rank == 2:
+            return lambda x: x @ kernel + ((x * before) @ sigma) * after + noisy_bias
+        # A shared draw folds into the weights, which halves the matrix products.
+        noisy_kernel = kernel + sigma * (before[:, None] * after)
+        return lambda x: x @ noisy_kernel + noisy_bias
+
+
+class LayerNorm:
+    def __init__(self, size: int) -> None:
+        self.variables = {"scale": _constant(1, size), "offset": _constant(0, size)}
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        x -= tf.reduce_mean(x, axis=-1, keepdims=True)
+        x *= tf.math.rsqrt(tf.reduce_mean(tf.square(x), axis=-1, keepdims=True) + 1e-5)
+        return x * self.variables["scale"] + self.variables["offset"]
+
+
+class Convolution:
+    """An unpadded square convolution and its ReLU."""
+
+    def __init__(
+        self, rng: np.random.Generator, shape: tuple[int, ...], filters: int, side: int, stride: int
+    ) -> None:
+        height, width, channels = shape
+        self._side, self._stride = side, stride
+        self.shape = ((height - side) // stride + 1, (width - side) // stride + 1, filters)
+        fan_in = side * side * channels
+        self.variables = {
+            "kernel": _uniform(rng, fan_in, side, side, channels, filters),
+            "bias": _uniform(rng, fan_in, filters),
+        }
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        convolved = tf.nn.conv2d(x, self.variables["kernel"], self._stride, "VALID")
+        return tf.nn.relu(tf.nn.bias_add(convolved, self.variables["bias"]))
+
+
+class PatchConvolution(Convolution):
+    """The same at stride 1, as patches times a matrix, which XLA runs faster on a CPU for small grids."""
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        height, width, filters = self.shape
+        offsets = [(i, j) for i in range(self._side) for j in range(self._side)]
+        patches = tf.concat([x[:, i : i + height, j : j + width] for i, j in offsets], axis=-1)
+        kernel = tf.reshape(self.variables["kernel"], [-1, filters])
+        convolved = tf.reshape(patches, [-1, kernel.shape[0]]) @ kernel
+        return tf.reshape(tf.nn.relu(convolved + self.variables["bias"]), [-1, *self.shape])

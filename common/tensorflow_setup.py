@@ -1,0 +1,37 @@
+"""Imports TensorFlow quickly and quietly, with the thread pools that a role should have."""
+
+import gc
+import importlib
+import os
+import platform
+import sys
+
+# TensorFlow imports this module, and with it all of Keras, unless that fails. Only a user's own torso
+# needs Keras, and it is a third of the time that a worker takes to start.
+_EAGER_KERAS = "keras.src.optimizers"
+
+
+def import_tensorflow(threads: int | None = None) -> None:
+    """Does nothing in a process that has imported TensorFlow already, whose settings stay its own."""
+    if "tensorflow" in sys.modules:
+        return
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    if threads is not None:
+        os.environ["TF_NUM_INTRAOP_THREADS"] = str(threads)
+        os.environ["TF_NUM_INTEROP_THREADS"] = "1"
+        if platform.machine() == "x86_64":
+            # By default only recent processors get oneDNN, whose convolutions are twice as fast.
+            os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    defer_keras = "keras" not in sys.modules
+    collecting = gc.isenabled()
+    if defer_keras:
+        sys.modules[_EAGER_KERAS] = None  # type: ignore[assignment]
+    gc.disable()
+    try:
+        importlib.import_module("tensorflow")
+    finally:
+        if defer_keras:
+            del sys.modules[_EAGER_KERAS]
+        if collecting:
+            gc.enable()

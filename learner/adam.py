@@ -1,0 +1,35 @@
+"""Adam (Kingma and Ba, 2015), with its state in named variables and no import of Keras."""
+
+import tensorflow as tf
+
+_BETA1, _BETA2 = 0.9, 0.999
+
+
+class Adam:
+    def __init__(self, parameters: dict[str, tf.Variable], learning_rate: float, epsilon: float) -> None:
+        self.parameters = parameters
+        self._learning_rate, self._epsilon = learning_rate, epsilon
+        self.variables = {
+            f"{moment}/{name}": tf.Variable(tf.zeros_like(parameter), trainable=False)
+            for name, parameter in parameters.items()
+            for moment in ("m", "v")
+        }
+        self.variables["steps"] = tf.Variable(0, dtype=tf.int64, trainable=False)
+
+    def apply(self, gradients: dict[str, tf.Tensor]) -> None:
+        steps = tf.cast(self.variables["steps"].assign_add(1), tf.float32)
+        beta1_power, beta2_power = _BETA1**steps, _BETA2**steps
+        for name, parameter in self.parameters.items():
+            tf.raw_ops.ResourceApplyAdam(
+                var=parameter.handle,
+                m=self.variables[f"m/{name}"].handle,
+                v=self.variables[f"v/{name}"].handle,
+                beta1_power=beta1_power,
+                beta2_power=beta2_power,
+                lr=self._learning_rate,
+                beta1=_BETA1,
+                beta2=_BETA2,
+                # The kernel adds epsilon before it corrects the bias; the paper adds it after.
+                epsilon=self._epsilon * tf.sqrt(1 - beta2_power),
+                grad=tf.convert_to_tensor(gradients[name]),
+            )

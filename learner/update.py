@@ -1,0 +1,137 @@
+"""Runs a block of Rainbow updates in one compiled call."""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from raybow.common.config import AgentConfig
+from raybow.common.messages import Transitions
+from raybow.common.network import Network
+from raybow.learner.adam import Adam
+from raybow.learner.losses import Targets, batch_signature, bellman_targets, rainbow_loss
+from raybow.learner.support import NEAR
+from raybow.replay.deque import TFDeque
+
+_RECENT_UPDATES = 128
+
+
+class Measures(NamedTuple):
+    """What is measured of an update. The shares are of the targets, at the lower and the upper bound."""
+
+    loss: float
+    value: float
+    top_priority: float
+    clipped_low: float
+    clipped_high: float
+    near_low: float
+    near_high: float
+
+
+class Batches(NamedTuple):
+    """The inputs of K updates."""
+
+    transitions: Transitions  # [K * B, ...]
+    weights: tf.Tensor  # [K, B], importance weights
+    noise: tf.Tensor  # [K, 2, noise], for the online and the target network
+
+
+class Outcome(NamedTuple):
+    priorities: np.ndarray  # [updates * B]
+    losses: np.ndarray  # [updates]
+    recent_mean: Measures
+    recent_max: Measures
+
+
+class Updater:
+    """Owns the target network and the optimizer, and changes the online network."""
+
+    def __init__(self, agent: AgentConfig, online: Network, block_updates: int) -> None:
+        self.online = online
+        self.target = Network(online.architecture)
+        self._agent = agent
+        self._shape = block_updates, agent.batch_size
+        trainable = {name: variable for name, variable in online.variables.items() if variable.trainable}
+        self._adam = Adam(trainable, agent.learning_rate, agent.adam_epsilon)
+        self._recent = TFDeque(_RECENT_UPDATES, tf.float32, shape=(len(Measures._fields),))
+        self.variables = {
+            **{f"online/{name}": variable for name, variable in online.variables.items()},
+            **{f"target/{name}": variable for name, variable in self.target.variables.items()},
+            **{f"adam/{name}": variable for name, variable in self._adam.variables.items()},
+            **{f"recent/{index}": variable for index, variable in enumerate(self._recent.variables)},
+        }
+        self.on_gpu = "GPU" in online.bounds.device
+        self._signature = Batches(
+            batch_signature(online, block_updates * agent.batch_size),
+            tf.TensorSpec(self._shape),
+            tf.TensorSpec([block_updates, 2, online.noise_size]),
+        )
+        # On a CPU, oneDNN's large convolutions beat XLA's. Everything else is faster under XLA.
+        jit = self.on_gpu or not online.architecture.large_convolutions
+        index = tf.TensorSpec([], tf.int32)
+        self._run = tf.function(self._updates, jit_compile=jit, autograph=False).get_concrete_function(
+            self._signature, index, index
+        )
+        self._record = tf.function(self._remember, autograph=False).get_concrete_function(
+            tf.TensorSpec([None, len(Measures._fields)])
+        )
+        self.adapt = tf.function(online.adapt, autograph=False).get_concrete_function(self._signature.transitions.s_tm1)
+        self.copy_to_target = tf.function(self._copy_to_target, autograph=False).get_concrete_function()
+
+    def compile(self) -> None:
+        """Compiles now, by running no update at all, so that the first block is as quick as any other."""
+        zeros = tf.nest.map_structure(lambda spec: tf.zeros(spec.shape, spec.dtype), self._signature)
+        self._run(zeros, np.int32(0), np.int32(0))
+
+    def run(self, batches: Batches, start: int, stop: int) -> Outcome:
+        """Learns from the batches `start` up to `stop`."""
+        priorities, measures = (x.numpy()[start:stop] for x in self._run(batches, np.int32(start), np.int32(stop)))
+        mean, most = (Measures(*x.numpy().tolist()) for x in self._record(measures))
+        return Outcome(priorities.reshape(-1), measures[:, 0], mean, most)
+
+    def _updates(self, batches: Batches, start: tf.Tensor, stop: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        blocks = batches.transitions.map(lambda x: tf.reshape(x, [*self._shape, *x.shape[1:]]))
+
+        def step(k: tf.Tensor, priorities: tf.Tensor, measures: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            new = self._update(blocks.map(lambda x: x[k]), batches.weights[k], batches.noise[k])
+            here = tf.equal(tf.range(self._shape[0]), k)[:, None]
+            return k + 1, tf.where(here, new[0], priorities), tf.where(here, new[1], measures)
+
+        empty = tf.zeros(self._shape), tf.zeros([self._shape[0], len(Measures._fields)])
+        return tuple(tf.while_loop(lambda k, *_: k < stop, step, (start, *empty), parallel_iterations=1)[1:])
+
+    def _update(self, batch: Transitions, weights: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        online, target = self.online, self.target
+        with tf.GradientTape() as tape:
+            logits = online.with_noise(noise[0])
+            with tape.stop_recording():
+                values_t = online.values(logits(batch.s_t)) if self._agent.double else None
+                targets = bellman_targets(batch, target, target.with_noise(noise[1]), values_t)
+            losses, priorities = rainbow_loss(online, logits(batch.s_tm1), batch.a_tm1, targets)
+            loss = tf.reduce_mean(weights * losses)
+        measures = self._measure(loss, priorities, targets, weights)
+        zero = tf.UnconnectedGradients.ZERO
+        self._adam.apply(tape.gradient(loss, self._adam.parameters, unconnected_gradients=zero))
+        return priorities, measures
+
+    def _measure(self, loss: tf.Tensor, priorities: tf.Tensor, targets: Targets, weights: tf.Tensor) -> tf.Tensor:
+        low, high = tf.unstack(self.online.bounds)
+        rounding = 1e-5 * (high - low)
+        means = tf.reduce_sum(targets.returns * targets.chances, axis=1)
+        rows = [
+            means,
+            tf.reduce_sum(tf.where(targets.returns < low - rounding, targets.chances, 0), axis=1),
+            tf.reduce_sum(tf.where(targets.returns > high + rounding, targets.chances, 0), axis=1),
+            tf.cast(means < NEAR * low, tf.float32),
+            tf.cast(means > NEAR * high, tf.float32),
+        ]
+        value, *shares = tf.unstack(tf.reduce_sum(tf.stack(rows) * weights, axis=1) / tf.reduce_sum(weights))
+        return tf.stack([loss, value, tf.reduce_max(priorities), *shares])
+
+    def _remember(self, measures: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        self._recent.extend(measures)
+        return self._recent.mean(), self._recent.max()
+
+    def _copy_to_target(self) -> None:
+        for name, variable in self.online.variables.items():
+            self.target.variables[name].assign(variable)

@@ -1,0 +1,103 @@
+"""Samples from all shards as if they were one replay."""
+
+from collections.abc import Mapping
+from concurrent.futures import Future
+from typing import NamedTuple
+
+import numpy as np
+
+from raybow.common.messages import Remote, Transitions, WorkerLost
+from raybow.replay.protocol import Draw, Feedback
+
+Shards = Mapping[int, Remote]
+"""The shards that are up, by index."""
+
+
+class Block(NamedTuple):
+    transitions: Transitions
+    chances: np.ndarray  # with which each transition was really drawn
+    shards: np.ndarray
+    keys: np.ndarray
+
+
+class Sampler:
+    """Picks a shard for each draw by the masses that the shards last reported.
+
+    Those may be a little out of date, so a draw's chance is the share that its shard was really given,
+    times its share of that shard's mass. A shard that is dead or silent is left out until it answers again.
+    """
+
+    def __init__(self, rng: np.random.Generator, timeout_seconds: float) -> None:
+        self.rng = rng
+        self.masses: dict[int, float] = {}
+        self._timeout_seconds = timeout_seconds
+        self._shards: Shards = {}
+
+    def connect(self, shards: Shards) -> None:
+        self._shards = shards
+
+    def sample(self, count: int, feedback: Mapping[int, Feedback]) -> Block | None:
+        """Sends the feedback along, and returns `None` if no shard has anything to give."""
+        for _ in range(len(self._shards) + 2):
+            masses = np.array([self.masses.get(index, 0.0) for index in self._shards])
+            if not masses.any():
+                self.ask({}, feedback)
+                if not any(self.masses.values()):
+                    return None
+            else:
+                shares = dict(zip(self._shards, masses / masses.sum(), strict=True))
+                counts = self.rng.multinomial(count, list(shares.values()))
+                draws = self.ask(dict(zip(shares, map(int, counts), strict=True)), feedback)
+                if sum(len(draw.keys) for draw in draws.values()) == count:
+                    return self._merge(draws, shares)
+            feedback = {}
+        return None
+
+    def ask(self, counts: Mapping[int, int], feedback: Mapping[int, Feedback]) -> dict[int, Draw]:
+        """One round trip to every shard, which also brings their masses up to date."""
+        asked: dict[int, Future[Draw]] = {
+            index: shard.call("sample", counts.get(index, 0), feedback.get(index))
+            for index, shard in self._shards.items()
+        }
+        draws = {}
+        for index, answer in asked.items():
+            try:
+                draws[index] = answer.result(self._timeout_seconds)
+            except (WorkerLost, TimeoutError):
+                continue
+        self.masses = {index: draw.total_mass for index, draw in draws.items()}
+        return draws
+
+    def _merge(self, draws: dict[int, Draw], shares: dict[int, float]) -> Block:
+        blocks = [
+            Block(d.transitions, shares[index] * d.masses / d.total_mass, np.full(len(d.keys), index), d.keys)
+            for index, d in draws.items()
+            if d.transitions is not None
+        ]
+        if len(blocks) == 1:
+            return blocks[0]
+        # Shuffled, so that every batch of the block is a fair sample of all shards.
+        places = self.rng.permutation(sum(len(block.keys) for block in blocks))
+        parts = np.split(places, np.cumsum([len(block.keys) for block in blocks[:-1]]))
+
+        def mix(*arrays: np.ndarray) -> np.ndarray:
+            mixed = np.empty((len(places), *arrays[0].shape[1:]), arrays[0].dtype)
+            for part, array in zip(parts, arrays, strict=True):
+                mixed[part] = array
+            return mixed
+
+        (first, *others), *columns = zip(*blocks, strict=True)
+        return Block(first.map(mix, *others), *(mix(*column) for column in columns))
+
+
+def feedback_for(block: Block, priorities: np.ndarray, first_priority: float, shards: Shards) -> dict[int, Feedback]:
+    """Sorts a block's new priorities by the shard that each transition came from."""
+    return {
+        index: Feedback(block.keys[block.shards == index], priorities[block.shards == index], first_priority)
+        for index in shards
+    }
+
+
+def importance_weights(chances: np.ndarray, exponent: float) -> np.ndarray:
+    """The weights of Schaul et al. (2016) for `[batches, batch]` chances. Each batch's largest is 1."""
+    return ((chances.min(axis=1, keepdims=True) / chances) ** exponent).astype(np.float32)

@@ -1,0 +1,43 @@
+"""Holds the replay ratio for all shards together, by saying which side has to wait."""
+
+
+class RateLimiter:
+    """Keeps `sampled` just below `samples_per_insert * (inserted - min_size)`.
+
+    The difference is the learner's `credit`. The learner may spend it, and actors may add to it until it
+    reaches the slack. Since the slack is more than a block, one side can always move. Credit is earned only
+    while the replay holds `min_size`, so a shard that comes back empty causes a new warm-up and no debt.
+    """
+
+    def __init__(self, samples_per_insert: float, min_size: int, block_size: int, chunks_in_flight: int) -> None:
+        """`chunks_in_flight` is the number of transitions in one chunk from every actor."""
+        self._ratio = samples_per_insert
+        self._min_size = min_size
+        self._block_size = block_size
+        # One block is being learnt, one is queued and one is earned ahead, so that the learner never idles.
+        self._slack = 3 * block_size + samples_per_insert * chunks_in_flight
+        self._received: dict[int, int] = {}
+        self.credit = 0.0
+
+    @property
+    def missing(self) -> int:
+        """Transitions that the replay lacks before learning may start."""
+        return max(0, self._min_size - sum(self._received.values()))
+
+    def rebase(self, shard: int, size: int) -> None:
+        """A shard has died, or has come back with this many transitions."""
+        self._received[shard] = size
+
+    def inserted(self, shard: int, count: int) -> None:
+        self.credit += self._ratio * max(0, count - self.missing)
+        self._received[shard] = self._received.get(shard, 0) + count
+
+    def sampled(self, count: int) -> None:
+        self.credit -= count
+
+    def may_insert(self, in_flight: int) -> bool:
+        """Whether one more chunk may be started while this many transitions are on their way."""
+        return in_flight < self.missing or self.credit + self._ratio * (in_flight - self.missing) < self._slack
+
+    def may_sample(self, blocks_in_flight: int) -> bool:
+        return not self.missing and self.credit >= (blocks_in_flight + 1) * self._block_size

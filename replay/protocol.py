@@ -1,0 +1,40 @@
+"""What a shard is asked and what it answers."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from raybow.common.messages import Chunk, Transitions
+
+
+class Feedback(NamedTuple):
+    """New priorities for sampled transitions, and the priority that a new transition should get."""
+
+    keys: np.ndarray
+    priorities: np.ndarray
+    first_priority: float
+
+
+class Draw(NamedTuple):
+    """Transitions from one shard. They are `None` if none was asked for, or the shard is empty."""
+
+    total_mass: float
+    keys: np.ndarray
+    masses: np.ndarray
+    transitions: Transitions | None
+
+
+class StoredChunk(NamedTuple):
+    """A chunk on its way back from a checkpoint. Its id stays with it for life, whichever shard holds it."""
+
+    id: int
+    chunk: Chunk
+    masses: np.ndarray
+
+
+class ShardStats(NamedTuple):
+    size: int
+    bytes: int
+    sampled: int
+    priority_updates: int
+    stale_priorities: int

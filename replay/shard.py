@@ -1,0 +1,103 @@
+"""One shard of the replay: storage, a priority tree over it, and keys that tie the two together."""
+
+import secrets
+
+import numpy as np
+
+from raybow.common import seeding
+from raybow.common.messages import Chunk, Snapshot
+from raybow.replay.layout import Layout
+from raybow.replay.protocol import Draw, Feedback, ShardStats, StoredChunk
+from raybow.replay.storage import Storage
+from raybow.replay.tree import SumTree
+
+_POSITION_BITS = 44
+_LOWEST_PRIORITY = 1e-12
+
+
+class Shard:
+    """A transition's mass is its priority to the power of the exponent. No call ever blocks.
+
+    A key is the shard's life and the transition's position, so it is never used twice.
+    """
+
+    def __init__(self, layout: Layout, priority_exponent: float, seed: int, index: int, life: int) -> None:
+        self._layout = layout
+        self._exponent = priority_exponent
+        self._first_key = life << _POSITION_BITS
+        self._storage = Storage(layout)
+        self._tree = SumTree(layout.transitions)
+        self._rng = seeding.generator(seed, "shard", index, life)
+        self._first_priority = 1.0
+        self._sampled = self._updated = self._stale = 0
+
+    def insert(self, chunk: Chunk, priorities: np.ndarray | None = None) -> None:
+        if priorities is None:
+            priorities = np.full(chunk.size, self._first_priority)
+        self._store(StoredChunk(secrets.randbits(63), chunk, self._masses(priorities)))
+
+    def sample(self, count: int, feedback: Feedback | None = None) -> Draw:
+        """Applies the feedback, then draws with replacement in proportion to mass."""
+        if feedback is not None:
+            self._update(feedback)
+        if not count or not self._storage.extents:
+            return Draw(self._tree.total, np.empty(0, np.int64), np.empty(0), None)
+        rows = self._tree.find(self._rng.random(count))
+        self._sampled += count
+        keys = self._first_key + self._storage.positions(rows)
+        return Draw(self._tree.total, keys, self._tree.get(rows), self._storage.gather(rows))
+
+    def stats(self) -> ShardStats:
+        size = self._storage.end - self._storage.start
+        return ShardStats(size, self._layout.bytes, self._sampled, self._updated, self._stale)
+
+    def snapshot(self) -> Snapshot:
+        """Which chunks are here, oldest first, and their masses. `export` gives their content."""
+        storage = self._storage
+        extents = np.array(storage.extents, np.int64).reshape(-1, 5)
+        masses = self._tree.get(storage.rows(storage.start, storage.end)).astype(np.float32)
+        values = {"start": storage.start, "rng": self._rng.bit_generator.state, "first_priority": self._first_priority}
+        return Snapshot(values, {"ids": extents[:, 0], "sizes": extents[:, 2], "masses": masses})
+
+    def export(self, ids: list[int], most_bytes: int) -> dict[int, Chunk]:
+        """The first of these chunks that are still here, until they pass a size."""
+        wanted, chunks = set(ids), {}
+        for extent in self._storage.extents:
+            if extent.id in wanted:
+                chunks[extent.id] = self._storage.chunk(extent)
+                most_bytes -= self._layout.bytes * extent.frame_count // self._layout.frames
+                if most_bytes <= 0:
+                    break
+        return chunks
+
+    def restore(self, values: dict) -> None:
+        """Continues the shard that saved these values. Its chunks follow through `load`."""
+        self._storage.start = self._storage.end = values["start"]
+        self._rng.bit_generator.state = values["rng"]
+        self._first_priority = values["first_priority"]
+
+    def load(self, chunks: list[StoredChunk]) -> None:
+        for stored in chunks:
+            if self._storage.fits(stored.chunk):  # The shard may have become smaller than an old chunk.
+                self._store(stored)
+
+    def _store(self, stored: StoredChunk) -> None:
+        storage = self._storage
+        start, end = storage.start, storage.end
+        storage.append(stored.id, stored.chunk)
+        self._tree.set(storage.rows(start, storage.start), 0.0)
+        self._tree.set(storage.rows(end, storage.end), stored.masses)
+
+    def _update(self, feedback: Feedback) -> None:
+        positions = feedback.keys - self._first_key
+        live = (positions >= self._storage.start) & (positions < self._storage.end)
+        self._tree.set(positions[live] % self._layout.transitions, self._masses(feedback.priorities[live]))
+        self._first_priority = feedback.first_priority
+        self._updated += int(live.sum())
+        self._stale += int((~live).sum())
+
+    def _masses(self, priorities: np.ndarray) -> np.ndarray:
+        if not np.isfinite(priorities).all():
+            raise ValueError("A priority is NaN or infinite.")
+        # float32 is what a checkpoint stores, so a restored tree is the same tree.
+        return (np.maximum(priorities, _LOWEST_PRIORITY) ** self._exponent).astype(np.float32)
