@@ -45,7 +45,7 @@ def project_distribution(
 
 
 def _project(supports: tf.Tensor, weights: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
-    # Two scattered shares per atom cost less than half of the equation's [batch, atoms, atoms] sum.
+    # Two scattered shares per atom cost less than the equation's [batch, atoms, atoms] sum.
     batch, atoms = tf.shape(weights)[0], tf.size(target)
     v_min, v_max = target[0], target[-1]
     supports = tf.clip_by_value(supports, v_min, v_max)
@@ -117,7 +117,7 @@ def _validate_and_project(supports: tf.Tensor, weights: tf.Tensor, target: tf.Te
 
 def _is_even_grid(target: tf.Tensor) -> tf.Tensor:
     # A constant is judged while a function is traced: the only moment at which one for XLA can raise.
-    if tf.inside_function() and tf.compat.v1.executing_eagerly_outside_functions():
+    if not tf.executing_eagerly() and tf.compat.v1.executing_eagerly_outside_functions():
         constant = tf.get_static_value(target)
         if constant is not None:
             with tf.init_scope():
