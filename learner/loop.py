@@ -195,7 +195,7 @@ class Loop:
         due = (phase.is_due(phase.log_every), phase.is_due(phase.report_every), self._steps_in_turn == 0)
         flags = [(flag, value) for flag, value in zip(self._flags, due, strict=True) if flag is not None]
         done, score, summary = self._mode.evaluate(sess, phase, flags)
-        done, score = np.asarray(done, bool), np.array(score, np.float64, ndmin=1)
+        done, score = np.asarray(done, bool), np.atleast_1d(np.asarray(score, np.float64))
         if score.ndim > 1 or done.shape not in ((), (1,), score.shape):
             raise ValueError(
                 f"Phase {phase.name!r} must give a scalar or vector score, and one done or one for each: "
