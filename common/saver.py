@@ -96,12 +96,16 @@ class GlobalVariableSaver:
         raise ValueError(f"{where} holds {dtype.name}, which cannot take these {array.dtype} values.")
 
 
+def _own_name(variable: Any) -> str:
+    # The name of a Keras variable is only the last part of its path.
+    return getattr(variable, "path", variable.name)
+
+
 def _by_name(variables: Mapping[str, Any] | Iterable[Any]) -> dict[str, tf.Variable]:
     if isinstance(variables, Mapping):
         pairs = list(variables.items())
     else:
-        # The name of a Keras variable is only the last part of its path.
-        pairs = [(getattr(each, "path", each.name), each) for each in variables]
+        pairs = [(_own_name(variable), variable) for variable in variables]
     named: dict[str, tf.Variable] = {}
     for name, variable in pairs:
         key = name.removesuffix(":0")
