@@ -39,6 +39,8 @@ _FIXED: dict[str, Any] = {
     "batch_size": 0,
     "continuous": False,
     "thread_affinity_offset": -1,
+    # At its own time limit ale-py returns a stale frame, so `AtariBatch` applies the limit.
+    "max_num_frames_per_episode": 2**31 - 1,
 }
 
 
@@ -52,7 +54,8 @@ class AtariBatch:
         self.size = len(seeds)
         self._games = ale_py.AtariVectorEnv(game, self.size, **{**OPTIONS, **kwargs, **_FIXED})
         self._seeds: np.ndarray | None = np.array([int(seed) % 2**31 for seed in seeds])
-        self._ended = np.ones(self.size, bool)
+        self._max_frames = {**OPTIONS, **kwargs}["max_num_frames_per_episode"]
+        self._ended = self._cut = np.zeros(self.size, bool)
         frame_shape = self._games.single_observation_space.shape[1:]
         self.observation_spec = specs.BoundedArray(frame_shape, np.uint8, 0, 255, "observation")
         self.action_spec = specs.DiscreteArray(int(self._games.single_action_space.n), np.int32, "action")
@@ -61,7 +64,7 @@ class AtariBatch:
     def reset(self) -> Steps:
         frames, _ = self._games.reset(seed=self._seeds)
         self._seeds = None
-        self._ended = np.zeros(self.size, bool)
+        self._ended = self._cut = np.zeros(self.size, bool)
         return Steps(
             np.full(self.size, FIRST, np.int8),
             np.zeros(self.size, np.float32),
@@ -74,10 +77,12 @@ class AtariBatch:
             return self.reset()
         first = self._ended
         ignored = first if active is None else first | ~active
-        frames, rewards, terminated, truncated, _ = self._games.step(
-            np.where(ignored, 0, actions).astype(np.int32)
-        )
-        self._ended = (terminated | truncated) & ~first
+        played = np.where(ignored, 0, actions).astype(np.int32)
+        frames, rewards, terminated, _, info = self._games.step(played)
+        if self._cut.any():
+            frames[self._cut] = self._games.reset(options={"reset_mask": self._cut})[0][self._cut]
+        self._cut = (info["episode_frame_number"] >= self._max_frames) & ~terminated & ~first
+        self._ended = self._cut | (terminated & ~first)
         return Steps(
             np.where(first, FIRST, np.where(self._ended, LAST, MID)).astype(np.int8),
             np.where(first, 0, rewards).astype(np.float32),
