@@ -56,13 +56,15 @@ def load_module(target: str) -> ModuleType:
     else:
         name = path.name
     try:
-        return importlib.import_module(name)
+        # Unlike `import_module`, this leaves no frame of its own in the user's traceback.
+        __import__(name)
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise UsageError(
                 f"There is no module {path.name!r}, neither installed nor in {path.parent}."
             ) from None
         raise UsageError(f"Loading {target} failed:\n{user_traceback(error)}") from None
+    return sys.modules[name]
 
 
 def absolute_reference(reference: str) -> str:
