@@ -21,6 +21,7 @@ from raybow.runtime.ray_keeper import Keeper
 
 # A socket's path holds 107 bytes (103 on macOS), of which Ray and mkdtemp add up to 85.
 _MAX_TEMP_ROOT_BYTES = 18
+_RAYLET_SECONDS = 30
 
 _VARIABLES = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Loopback only, with no route look-up, on Linux too.
@@ -69,7 +70,6 @@ def private_ray(logs: Path, *, gpus: int | None, object_store_bytes: int, worker
         stack.callback(keeper.stop)
 
         import_ray()
-        import ray
         from ray._private.authentication.authentication_token_setup import AuthenticationTokenLoader
 
         stack.enter_context(messages_to(folder / "driver.log"))
@@ -77,7 +77,7 @@ def private_ray(logs: Path, *, gpus: int | None, object_store_bytes: int, worker
         tokens = AuthenticationTokenLoader.instance()
         tokens.reset_cache()
         stack.callback(tokens.reset_cache)
-        stack.callback(ray.shutdown)
+        stack.callback(_disconnect, keeper, folder)
         try:
             with ray_variables({**_VARIABLES, "RAY_AUTH_TOKEN": secrets.token_hex(32)}):
                 _start(keeper, scratch, folder, gpus, object_store_bytes, workers)
@@ -90,6 +90,15 @@ def kill_private_ray() -> None:
     """Ends every process of this process's private Ray, if it has one. For use just before `os._exit`."""
     for keeper in list(_running):
         keeper.stop()
+
+
+def _disconnect(keeper: Keeper, logs: Path) -> None:
+    import ray
+
+    if ray.is_initialized() and keeper.process.poll() is not None:
+        # Without its raylet, ray.shutdown would end this process on the spot, and say nothing.
+        raise RunError(f"One of Ray's own processes died. Its logs are in {logs}.")
+    ray.shutdown()
 
 
 def _temp_root() -> str:
@@ -116,6 +125,13 @@ def _start(
             super()._init_temp(*args, **kwargs)
             shutil.rmtree(self._logs_dir)
             os.symlink(logs, self._logs_dir)
+
+        def start_ray_processes(self) -> None:
+            super().start_ray_processes()
+            # Ray looks for the raylet after 0.1 s, and on a busy machine next a whole second later.
+            deadline = time.monotonic() + _RAYLET_SECONDS
+            while time.monotonic() < deadline and not self.get_gcs_client().get_all_node_info(timeout=5):
+                time.sleep(0.01)
 
     def popen(command: Sequence[str], env: Mapping[str, str], **options: Any) -> subprocess.Popen[bytes]:
         keeper.spawn(_with_our_flags(command, workers), env)

@@ -294,6 +294,23 @@ def test_no_process_outlives_the_driver(start: Start, ending: str) -> None:
     assert not scratch.exists()
 
 
+def test_the_death_of_ray_itself_is_reported(start: Start) -> None:
+    driver = start(
+        """
+        with session():
+            say("started")
+            pause()
+        """
+    )
+    assert driver.hear() == "started"
+    processes = driver.descendants()
+    next(process for process in processes if process.name() == "raylet").kill()
+    wait_until(lambda: not alive(processes))
+    status, _, errors = driver.finish()
+    assert status == 1
+    assert "RunError: One of Ray's own processes died" in errors
+
+
 def test_an_address_joins_a_cluster_and_no_address_does_not(start: Start) -> None:
     head = start(
         """
