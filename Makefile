@@ -1,0 +1,30 @@
+# Needs Python 3.11 and make. Only `install` and `test-install` need a network.
+PYTHON ?= $(shell command -v python3.11 || echo python3)
+BIN := .venv/bin
+STAMP := .venv/.installed
+
+.PHONY: install demo test lint test-install
+
+install: $(STAMP)
+
+# The pinned set holds the build backend too, so the checkout is built from it and not from the latest one.
+$(STAMP): requirements.txt pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --no-deps --requirement requirements.txt
+	$(BIN)/python -m pip install --no-deps --no-build-isolation --editable .
+	touch $@
+
+demo: install
+	$(BIN)/raybow train cartpole
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-install: install
+	$(BIN)/pytest -m install
