@@ -1,0 +1,103 @@
+"""Installs raybow as a user would, outside the checkout and without extras, and trains with it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
+
+ROOT = Path(__file__).parent.parent
+LINKED_FOLDERS = ["actors", "common", "learner", "replay"]
+
+
+def run(*command: str | Path, cwd: Path) -> str:
+    # No variable may lead Python, or git under a hook, back to the checkout.
+    variables = {k: v for k, v in os.environ.items() if k != "PYTHONPATH" and not k.startswith("GIT_")}
+    result = subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True)
+    assert result.returncode == 0, f"{command} failed:\n{result.stdout}\n{result.stderr}"
+    return result.stdout
+
+
+def build(source: Path, out: Path, *options: str) -> Path:
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", out, *options, source, cwd=source)
+    (wheel,) = out.glob("*.whl")
+    return wheel
+
+
+def contents(wheel: Path) -> dict[str, bytes]:
+    with zipfile.ZipFile(wheel) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """A repository whose one commit is the working tree, so that uncommitted changes are tested too."""
+    copy = tmp_path_factory.mktemp("repository")
+    listing = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
+    for name in filter(None, listing.split("\0")):
+        if os.path.lexists(ROOT / name):
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, copy / name, follow_symlinks=False)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+    for arguments in (["init"], ["add", "--all"], ["commit", "--no-verify", "--message", "Copy"]):
+        run(*git, *arguments, cwd=copy)
+    return copy
+
+
+@pytest.fixture(scope="module")
+def wheel(repository: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return build(repository, tmp_path_factory.mktemp("wheel"), "--wheel")
+
+
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
+    """The first install brings the dependencies, and the second finds them there."""
+    folder = tmp_path_factory.mktemp("venv")
+    run(sys.executable, "-m", "venv", folder, cwd=folder)
+    yield folder
+    shutil.rmtree(folder)  # Gigabytes, which pytest would keep.
+
+
+def test_the_wheel_holds_all_the_source_under_one_package(repository: Path, wheel: Path) -> None:
+    packed = {name for name in contents(wheel) if ".dist-info/" not in name}
+    source = {
+        str(Path(folder, name).relative_to(repository))
+        for folder, _, names in os.walk(repository / "raybow", followlinks=True)
+        for name in names
+    }
+    assert packed == source
+    assert packed >= {"raybow/py.typed", *(f"raybow/{name}/__init__.py" for name in LINKED_FOLDERS)}
+
+
+def test_the_sdist_builds_the_same_wheel(repository: Path, wheel: Path, tmp_path: Path) -> None:
+    assert contents(build(repository, tmp_path)) == contents(wheel)  # With no option, by way of an sdist.
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_it_trains_when_installed(
+    origin: str, repository: Path, wheel: Path, venv: Path, tmp_path: Path
+) -> None:
+    python = venv / "bin" / "python"
+    requirement = wheel if origin == "wheel" else f"git+{repository.as_uri()}"
+    run(python, "-m", "pip", "uninstall", "--yes", "raybow", cwd=tmp_path)
+    # The constraints choose versions and add no packages, so a dependency that is not declared is missed.
+    pinned = ["--constraint", ROOT / "requirements.txt"]
+    run(python, "-m", "pip", "install", "--no-compile", *pinned, requirement, cwd=tmp_path)
+
+    names = ["raybow", *LINKED_FOLDERS]
+    code = f"from importlib.util import find_spec; print(*(s.origin for s in map(find_spec, {names}) if s))"
+    (package,) = venv.glob("lib/*/site-packages/raybow/__init__.py")
+    assert run(python, "-c", code, cwd=tmp_path).strip() == str(package)
+
+    out = tmp_path / "run"
+    run(venv / "bin" / "raybow", "train", "cartpole", "--steps", "3000", "--out", out, cwd=tmp_path)
+    status = json.loads((out / "status.json").read_text())
+    assert status["state"] == "finished"
+    assert status["updates"] > 0
