@@ -39,7 +39,11 @@ class Actor:
         self._timeout_seconds = config.supervision.hang_seconds / 2
         self._rng = seeding.generator(config.seed, "actor", index, life)
         self._exploration = Exploration(
-            config.exploration, noisy=config.agent.noisy, actor=index, actors=config.actors.count, envs=envs.size
+            config.exploration,
+            noisy=config.agent.noisy,
+            actor=index,
+            actors=config.actors.count,
+            envs=envs.size,
         )
         self._writer = ChunkWriter(config.agent, config.env.frame_stack, config.actors.chunk_steps)
         self._shards: Shards = {}
@@ -60,6 +64,9 @@ class Actor:
     def connect(self, shards: Shards) -> None:
         self._shards = shards
 
+    def chunks(self) -> int:
+        return self._chunks
+
     def act(self, order: ActOrder) -> ActReport:
         deadline = time.monotonic() + ORDER_SECONDS
         if order.weights is not None:
@@ -74,13 +81,17 @@ class Actor:
             chunk = self._writer.add(actions, explored, latest)
             first = latest.step_type == StepType.FIRST.value
             self._steps = latest
-            self._stacks = push_frames(self._stacks, latest.observation, first, self._network.architecture.frame_stack)
+            self._stacks = push_frames(
+                self._stacks, latest.observation, first, self._network.architecture.frame_stack
+            )
             self._returns = np.where(first, 0, self._returns + latest.reward)
             returns += self._returns[latest.step_type == StepType.LAST.value].tolist()
             steps += int((~first).sum())
         shard = None if chunk is None else self._send(chunk)
         inserted = 0 if chunk is None or shard is None else chunk.size
-        return ActReport(steps, self._chunks, shard, inserted, returns, self._envs.take_faults(), self._version)
+        return ActReport(
+            steps, self._chunks, shard, inserted, returns, self._envs.take_faults(), self._version
+        )
 
     def snapshot(self) -> Snapshot:
         """All but the environments, which start new episodes after a restore."""
@@ -115,7 +126,9 @@ class Actor:
             return None
         priorities = self._first_priorities(chunk.transitions()) if self._first_priorities else None
         if not np.isfinite(chunk.r_t).all() or (priorities is not None and not np.isfinite(priorities).all()):
-            raise RunError(f"Actor {self._index} met rewards or observations too large for float32. Scale them down.")
+            raise RunError(
+                f"Actor {self._index} met rewards or observations too large for float32. Scale them down."
+            )
         indices = list(self._shards)
         index = indices[(self._index + self._chunks) % len(indices)]
         try:

@@ -10,7 +10,7 @@ from raybow.actors.envs.protocol import BatchedEnv
 from raybow.actors.protocol import ORDER_SECONDS, EvalReport, Evaluation
 from raybow.common.config import EvalConfig
 from raybow.common.frames import push_frames
-from raybow.common.messages import SharedWeights, Weights
+from raybow.common.messages import SharedWeights, Weights, WorkerLost
 from raybow.common.network import Network
 from raybow.common.policy import Policy
 
@@ -23,9 +23,12 @@ class Evaluator:
         self._policy = Policy(network)
         self._playing: Generator[None, None, Evaluation]
 
-    def begin(self, weights: SharedWeights) -> EvalReport:
-        """Starts an evaluation, in place of any that is unfinished."""
-        self._playing = self._evaluate(weights.fetch())
+    def begin(self, weights: SharedWeights) -> EvalReport | None:
+        """Starts an evaluation. Returns `None` if the weights died with their learner."""
+        try:
+            self._playing = self._evaluate(weights.fetch())
+        except WorkerLost:
+            return None
         return self.go_on()
 
     def go_on(self) -> EvalReport:
@@ -63,6 +66,8 @@ class Evaluator:
             going_on = ~active | (steps.step_type != StepType.FIRST.value)
             returns = going_on * (returns + np.where(active, steps.reward, 0))
             lengths = going_on * (lengths + active)
-            active = active & (steps.step_type != StepType.LAST.value) & (lengths < self._config.max_episode_steps)
+            active = (
+                active & (steps.step_type != StepType.LAST.value) & (lengths < self._config.max_episode_steps)
+            )
             yield
         return returns[counted].tolist()

@@ -26,7 +26,9 @@ class Exploration:
         return self._end + left * (config.epsilon_start - self._end)
 
 
-def explore(rng: np.random.Generator, best: np.ndarray, epsilons: np.ndarray, legal: np.ndarray) -> np.ndarray:
+def explore(
+    rng: np.random.Generator, best: np.ndarray, epsilons: np.ndarray, legal: np.ndarray
+) -> np.ndarray:
     """Replaces each action, with its chance, by one drawn evenly from those that are `legal [N, actions]`."""
     random = np.where(legal, rng.random(legal.shape), -1).argmax(axis=1)
     return np.where(rng.random(len(best)) < epsilons, random, best)

@@ -5,7 +5,7 @@ from dm_env import StepType
 
 from raybow.actors.envs.protocol import Steps
 from raybow.common.config import AgentConfig
-from raybow.common.messages import Arrays, Chunk
+from raybow.common.messages import Arrays, Chunk, prefixed, under
 
 _FRAME = "frame/"
 
@@ -32,7 +32,7 @@ class ChunkWriter:
             "explored_tm1": explored_tm1,
             "reward": steps.reward,
             "discount": steps.discount,
-            **{_FRAME + name: frame for name, frame in steps.observation.items()},
+            **prefixed(_FRAME, steps.observation),
         }
         self._ticks += [tick] * (1 if self._ticks else 1 + self._history)
         if len(self._ticks) < self._history + self._chunk_steps + self._agent.n_step:
@@ -74,10 +74,8 @@ class ChunkWriter:
             ticks = np.maximum(tick[:, None] + np.arange(-self._history, 1), episode_start[tick, env, None])
             return (ticks * envs + env[:, None]).astype(np.int32)
 
-        frames = {
-            name.removeprefix(_FRAME): x.reshape(length * envs, *x.shape[2:])
-            for name, x in window.items()
-            if name.startswith(_FRAME)
-        }
+        frames = {name: x.reshape(length * envs, *x.shape[2:]) for name, x in under(_FRAME, window).items()}
         a_tm1 = window["a_tm1"][start + 1, env].astype(np.int32)
-        return Chunk(frames, stack(start), a_tm1, r_t.astype(np.float32), discount_t.astype(np.float32), stack(end))
+        return Chunk(
+            frames, stack(start), a_tm1, r_t.astype(np.float32), discount_t.astype(np.float32), stack(end)
+        )

@@ -28,7 +28,9 @@ class Input:
             self._width //= math.prod(entry.shape[axis] for axis in self._image.axes)
         self._range = _known_range(entry)
         self._categories = 0 if self._image or self._range else _categories(entry)
-        self.shape = (*self._image.size, self._width) if self._image else (self._width * (1 + self._categories),)
+        self.shape = (
+            (*self._image.size, self._width) if self._image else (self._width * (1 + self._categories),)
+        )
         self.variables: dict[str, tf.Variable] = {}
         if not self._range:
             starts = {"mean": np.zeros(self._width), "variance": np.ones(self._width), "batches": 0.0}

@@ -19,10 +19,15 @@ def _constant(value: float, *shape: int) -> tf.Variable:
 class Dense:
     """A linear layer, with the factorised noise of Fortunato et al. (2018) if it has a `noise_scale`."""
 
-    def __init__(self, rng: np.random.Generator, inputs: int, outputs: int, noise_scale: float | None) -> None:
+    def __init__(
+        self, rng: np.random.Generator, inputs: int, outputs: int, noise_scale: float | None
+    ) -> None:
         self._inputs = inputs
         self.noise_size = inputs + outputs if noise_scale else 0
-        self.variables = {"kernel": _uniform(rng, inputs, inputs, outputs), "bias": _uniform(rng, inputs, outputs)}
+        self.variables = {
+            "kernel": _uniform(rng, inputs, inputs, outputs),
+            "bias": _uniform(rng, inputs, outputs),
+        }
         if noise_scale:
             sigma = noise_scale * inputs**-0.5
             self.variables["kernel_sigma"] = _constant(sigma, inputs, outputs)

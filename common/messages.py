@@ -83,7 +83,17 @@ class Remote(Protocol):
 class SharedWeights(Protocol):
     """A small handle to weights that are stored once, however many workers fetch them."""
 
-    version: tuple[int, int]
+    @property
+    def version(self) -> tuple[int, int]: ...
 
     def fetch(self) -> Weights:
         """Raises `WorkerLost` if the weights died with the learner that made them."""
+
+
+def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {prefix + name: array for name, array in arrays.items()}
+
+
+def under(prefix: str, arrays: Arrays) -> Arrays:
+    """Undoes `prefixed`, and leaves out all other arrays."""
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}

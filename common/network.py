@@ -42,7 +42,9 @@ class Network:
                 self._norms[f"hidden{depth}"] = LayerNorm(size)
             width = size
         # Both heads are one layer: its last `atoms` outputs are the state's value.
-        self._dense["head"] = Dense(rng, width, (spec.actions.count + architecture.dueling) * atoms, noise_scale)
+        self._dense["head"] = Dense(
+            rng, width, (spec.actions.count + architecture.dueling) * atoms, noise_scale
+        )
         self.noise_size = sum(layer.noise_size for layer in self._dense.values())
 
         self.bounds = tf.Variable([-1.0, 1.0], trainable=False)
@@ -104,7 +106,9 @@ class Network:
 
     def signature(self, batch: int | None = None) -> dict[str, tf.TensorSpec]:
         stack = self.architecture.frame_stack
-        return {e.name: tf.TensorSpec([batch, stack, *e.shape], e.dtype) for e in self.architecture.spec.entries}
+        return {
+            e.name: tf.TensorSpec([batch, stack, *e.shape], e.dtype) for e in self.architecture.spec.entries
+        }
 
 
 def best_actions(values: tf.Tensor, observations: Stacks) -> tf.Tensor:

@@ -1,5 +1,7 @@
 """What an environment shows and accepts, as plain data that travels with a policy."""
 
+import collections
+import functools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, Self
@@ -50,7 +52,9 @@ class Entry(_Data):
         try:
             array = np.asarray(value, self.dtype)
         except (TypeError, ValueError, OverflowError) as error:
-            raise UsageError(f"Observation entry {self.name!r} is no array of {self.dtype}: {error}") from None
+            raise UsageError(
+                f"Observation entry {self.name!r} is no array of {self.dtype}: {error}"
+            ) from None
         return array
 
     def checked(self, array: np.ndarray) -> np.ndarray:
@@ -74,7 +78,7 @@ class ActionPart(_Data):
 class Actions(_Data):
     """Numbers all actions from 0, in row-major order over their elements."""
 
-    container: Literal["array", "dict", "tuple"]
+    container: Literal["array", "dict", "tuple", "namedtuple"]
     parts: tuple[ActionPart, ...]
 
     @property
@@ -94,6 +98,8 @@ class Actions(_Data):
         }
         if self.container == "array":
             return values[None]
+        if self.container == "namedtuple":
+            return _record(tuple(map(str, values)))(*values.values())
         return values if self.container == "dict" else tuple(values.values())
 
 
@@ -135,14 +141,20 @@ def _is_namedtuple(value: Any) -> bool:
     return isinstance(value, tuple) and hasattr(value, "_fields")
 
 
+@functools.cache
+def _record(fields: tuple[str, ...]) -> Any:
+    return collections.namedtuple("Action", fields)
+
+
 def _name(path: Path, root: str) -> str:
     return ".".join(map(str, path)) or root
 
 
 def _leaves(nest: Any, path: Path) -> Iterator[tuple[Path, Any]]:
     if _is_namedtuple(nest):
-        nest = nest._asdict()
-    if isinstance(nest, Mapping):
+        for key, child in nest._asdict().items():
+            yield from _leaves(child, (*path, key))
+    elif isinstance(nest, Mapping):
         for key in sorted(nest, key=str):
             yield from _leaves(nest[key], (*path, key))
     elif isinstance(nest, list | tuple):
@@ -194,7 +206,9 @@ def _action_part(path: Path, spec: Any) -> ActionPart:
     else:
         raise UsageError(f"The {label} has no bounds. Use a DiscreteArray or an integer BoundedArray.")
     low, high = (tuple(map(int, np.broadcast_to(bound, spec.shape).flat)) for bound in bounds)
-    return ActionPart(key=path[0] if path else None, shape=spec.shape, dtype=spec.dtype.name, low=low, high=high)
+    return ActionPart(
+        key=path[0] if path else None, shape=spec.shape, dtype=spec.dtype.name, low=low, high=high
+    )
 
 
 def _actions(action_spec: Any) -> Actions:
@@ -203,6 +217,8 @@ def _actions(action_spec: Any) -> Actions:
         raise UsageError("The environment has no actions. Give it a discrete action spec.")
     if parts[0].key is None:
         actions = Actions(container="array", parts=parts)
+    elif _is_namedtuple(action_spec):
+        actions = Actions(container="namedtuple", parts=parts)
     else:
         actions = Actions(container="tuple" if isinstance(action_spec, list | tuple) else "dict", parts=parts)
     if actions.count > MAX_ACTIONS:

@@ -1,5 +1,6 @@
 """Imports TensorFlow quickly and quietly, with the thread pools that a role should have."""
 
+import contextlib
 import gc
 import importlib
 import os
@@ -23,15 +24,16 @@ def import_tensorflow(threads: int | None = None) -> None:
         if platform.machine() == "x86_64":
             # By default only recent processors get oneDNN, whose convolutions are twice as fast.
             os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    defer_keras = "keras" not in sys.modules
-    collecting = gc.isenabled()
-    if defer_keras:
-        sys.modules[_EAGER_KERAS] = None  # type: ignore[assignment]
-    gc.disable()
-    try:
+    with contextlib.ExitStack() as undo:
+        if "keras" not in sys.modules:
+            sys.modules[_EAGER_KERAS] = None  # type: ignore[assignment]
+            undo.callback(sys.modules.pop, _EAGER_KERAS)
+        if gc.isenabled():
+            gc.disable()
+            undo.callback(gc.enable)
+        # Its libraries greet on standard error while they load, whatever the log level.
+        stderr = os.dup(2)
+        undo.callback(os.close, stderr)
+        undo.callback(os.dup2, stderr, 2)
+        os.dup2(undo.enter_context(open(os.devnull, "w")).fileno(), 2)
         importlib.import_module("tensorflow")
-    finally:
-        if defer_keras:
-            del sys.modules[_EAGER_KERAS]
-        if collecting:
-            gc.enable()

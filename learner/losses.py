@@ -28,7 +28,9 @@ class Losses(NamedTuple):
     priorities: tf.Tensor  # [B]
 
 
-def bellman_targets(batch: Transitions, target: Network, target_logits: Logits, online_values: tf.Tensor | None) -> Targets:
+def bellman_targets(
+    batch: Transitions, target: Network, target_logits: Logits, online_values: tf.Tensor | None
+) -> Targets:
     """The n-step targets, on the target network's own support.
 
     With `online_values [B, actions]` of `s_t`, they pick the action, as in double Q-learning.

@@ -13,7 +13,9 @@ NEAR = 0.8
 """A target whose mean passes this share of a bound is close to it."""
 
 
-def fit_bounds(agent: AgentConfig, bounds: np.ndarray, returns: np.ndarray, pressure: np.ndarray) -> np.ndarray:
+def fit_bounds(
+    agent: AgentConfig, bounds: np.ndarray, returns: np.ndarray, pressure: np.ndarray
+) -> np.ndarray:
     """Bounds that hold `returns [2]`, the lowest and highest n-step return, with a margin. They never shrink.
 
     `pressure [2]` is, for each bound, the larger of the share of the targets' mass that was clipped there

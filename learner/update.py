@@ -10,6 +10,7 @@ from raybow.common.messages import Transitions
 from raybow.common.network import Network
 from raybow.learner.adam import Adam
 from raybow.learner.losses import Targets, batch_signature, bellman_targets, rainbow_loss
+from raybow.learner.protocol import ONLINE
 from raybow.learner.support import NEAR
 from raybow.replay.deque import TFDeque
 
@@ -55,7 +56,7 @@ class Updater:
         self._adam = Adam(trainable, agent.learning_rate, agent.adam_epsilon)
         self._recent = TFDeque(_RECENT_UPDATES, tf.float32, shape=(len(Measures._fields),))
         self.variables = {
-            **{f"online/{name}": variable for name, variable in online.variables.items()},
+            **{ONLINE + name: variable for name, variable in online.variables.items()},
             **{f"target/{name}": variable for name, variable in self.target.variables.items()},
             **{f"adam/{name}": variable for name, variable in self._adam.variables.items()},
             **{f"recent/{index}": variable for index, variable in enumerate(self._recent.variables)},
@@ -75,7 +76,9 @@ class Updater:
         self._record = tf.function(self._remember, autograph=False).get_concrete_function(
             tf.TensorSpec([None, len(Measures._fields)])
         )
-        self.adapt = tf.function(online.adapt, autograph=False).get_concrete_function(self._signature.transitions.s_tm1)
+        self.adapt = tf.function(online.adapt, autograph=False).get_concrete_function(
+            self._signature.transitions.s_tm1
+        )
         self.copy_to_target = tf.function(self._copy_to_target, autograph=False).get_concrete_function()
 
     def compile(self) -> None:
@@ -85,7 +88,9 @@ class Updater:
 
     def run(self, batches: Batches, start: int, stop: int) -> Outcome:
         """Learns from the batches `start` up to `stop`."""
-        priorities, measures = (x.numpy()[start:stop] for x in self._run(batches, np.int32(start), np.int32(stop)))
+        priorities, measures = (
+            x.numpy()[start:stop] for x in self._run(batches, np.int32(start), np.int32(stop))
+        )
         mean, most = (Measures(*x.numpy().tolist()) for x in self._record(measures))
         return Outcome(priorities.reshape(-1), measures[:, 0], mean, most)
 
@@ -100,7 +105,9 @@ class Updater:
         empty = tf.zeros(self._shape), tf.zeros([self._shape[0], len(Measures._fields)])
         return tuple(tf.while_loop(lambda k, *_: k < stop, step, (start, *empty), parallel_iterations=1)[1:])
 
-    def _update(self, batch: Transitions, weights: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _update(
+        self, batch: Transitions, weights: tf.Tensor, noise: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         online, target = self.online, self.target
         with tf.GradientTape() as tape:
             logits = online.with_noise(noise[0])
@@ -114,7 +121,9 @@ class Updater:
         self._adam.apply(tape.gradient(loss, self._adam.parameters, unconnected_gradients=zero))
         return priorities, measures
 
-    def _measure(self, loss: tf.Tensor, priorities: tf.Tensor, targets: Targets, weights: tf.Tensor) -> tf.Tensor:
+    def _measure(
+        self, loss: tf.Tensor, priorities: tf.Tensor, targets: Targets, weights: tf.Tensor
+    ) -> tf.Tensor:
         low, high = tf.unstack(self.online.bounds)
         rounding = 1e-5 * (high - low)
         means = tf.reduce_sum(targets.returns * targets.chances, axis=1)

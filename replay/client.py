@@ -90,7 +90,9 @@ class Sampler:
         return Block(first.map(mix, *others), *(mix(*column) for column in columns))
 
 
-def feedback_for(block: Block, priorities: np.ndarray, first_priority: float, shards: Shards) -> dict[int, Feedback]:
+def feedback_for(
+    block: Block, priorities: np.ndarray, first_priority: float, shards: Shards
+) -> dict[int, Feedback]:
     """Sorts a block's new priorities by the shard that each transition came from."""
     return {
         index: Feedback(block.keys[block.shards == index], priorities[block.shards == index], first_priority)

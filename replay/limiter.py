@@ -9,7 +9,9 @@ class RateLimiter:
     while the replay holds `min_size`, so a shard that comes back empty causes a new warm-up and no debt.
     """
 
-    def __init__(self, samples_per_insert: float, min_size: int, block_size: int, chunks_in_flight: int) -> None:
+    def __init__(
+        self, samples_per_insert: float, min_size: int, block_size: int, chunks_in_flight: int
+    ) -> None:
         """`chunks_in_flight` is the number of transitions in one chunk from every actor."""
         self._ratio = samples_per_insert
         self._min_size = min_size
@@ -37,7 +39,9 @@ class RateLimiter:
 
     def may_insert(self, in_flight: int) -> bool:
         """Whether one more chunk may be started while this many transitions are on their way."""
-        return in_flight < self.missing or self.credit + self._ratio * (in_flight - self.missing) < self._slack
+        return (
+            in_flight < self.missing or self.credit + self._ratio * (in_flight - self.missing) < self._slack
+        )
 
     def may_sample(self, blocks_in_flight: int) -> bool:
         return not self.missing and self.credit >= (blocks_in_flight + 1) * self._block_size

@@ -56,19 +56,20 @@ class Shard:
         storage = self._storage
         extents = np.array(storage.extents, np.int64).reshape(-1, 5)
         masses = self._tree.get(storage.rows(storage.start, storage.end)).astype(np.float32)
-        values = {"start": storage.start, "rng": self._rng.bit_generator.state, "first_priority": self._first_priority}
+        values = {
+            "start": storage.start,
+            "rng": self._rng.bit_generator.state,
+            "first_priority": self._first_priority,
+        }
+        values["chunk_bytes"] = int(extents[:, 4].max(initial=1)) * self._layout.spec.frame_bytes
         return Snapshot(values, {"ids": extents[:, 0], "sizes": extents[:, 2], "masses": masses})
 
-    def export(self, ids: list[int], most_bytes: int) -> dict[int, Chunk]:
-        """The first of these chunks that are still here, until they pass a size."""
-        wanted, chunks = set(ids), {}
-        for extent in self._storage.extents:
-            if extent.id in wanted:
-                chunks[extent.id] = self._storage.chunk(extent)
-                most_bytes -= self._layout.bytes * extent.frame_count // self._layout.frames
-                if most_bytes <= 0:
-                    break
-        return chunks
+    def export(self, ids: list[int]) -> dict[int, Chunk]:
+        """Those of these chunks that have not been evicted since."""
+        wanted = set(ids)
+        return {
+            extent.id: self._storage.chunk(extent) for extent in self._storage.extents if extent.id in wanted
+        }
 
     def restore(self, values: dict) -> None:
         """Continues the shard that saved these values. Its chunks follow through `load`."""

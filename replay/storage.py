@@ -31,7 +31,13 @@ class Storage:
         frames = {e.name: tf.TensorSpec(e.shape, e.dtype) for e in layout.spec.entries}
         stack = tf.TensorSpec([layout.frame_stack], tf.int32)
         number = tf.TensorSpec([], tf.float32)
-        steps = {"s_tm1": stack, "a_tm1": tf.TensorSpec([], tf.int32), "r_t": number, "discount_t": number, "s_t": stack}
+        steps = {
+            "s_tm1": stack,
+            "a_tm1": tf.TensorSpec([], tf.int32),
+            "r_t": number,
+            "discount_t": number,
+            "s_t": stack,
+        }
         with tf.device("CPU"):
             self._frames = Table(frames, layout.frames, scope="Frames")
             self._steps = Table(steps, layout.transitions, scope="Steps")
@@ -44,12 +50,18 @@ class Storage:
             found = self._steps.read(rows)
             return Transitions(**found | {name: self._frames.read(found[name]) for name in ("s_tm1", "s_t")})
 
+        def read(frame_rows: tf.Tensor, rows: tf.Tensor) -> tuple[Any, Any]:
+            return self._frames.read(frame_rows), self._steps.read(rows)
+
         def many(specs: dict[str, tf.TensorSpec]) -> dict[str, tf.TensorSpec]:
             return {name: tf.TensorSpec([None, *spec.shape], spec.dtype) for name, spec in specs.items()}
 
         rows = tf.TensorSpec([None], tf.int64)
-        self._write = tf.function(write, autograph=False).get_concrete_function(rows, many(frames), rows, many(steps))
+        self._write = tf.function(write, autograph=False).get_concrete_function(
+            rows, many(frames), rows, many(steps)
+        )
         self._gather = tf.function(gather, autograph=False).get_concrete_function(rows)
+        self._read = tf.function(read, autograph=False).get_concrete_function(rows, rows)
 
     def rows(self, start: int, end: int) -> np.ndarray:
         return np.arange(start, end) % self._layout.transitions
@@ -86,8 +98,9 @@ class Storage:
 
     def chunk(self, extent: Extent) -> Chunk:
         """The chunk as it was appended."""
-        frames = self._frames.read(self._frame_rows(extent))
-        found = self._steps.read(self.rows(extent.start, extent.start + extent.size))
+        frames, found = self._read(
+            self._frame_rows(extent), self.rows(extent.start, extent.start + extent.size)
+        )
         steps = {name: np.asarray(values) for name, values in found.items()}
         first = extent.frame_start % self._layout.frames
         steps |= {name: (steps[name] - first) % self._layout.frames for name in ("s_tm1", "s_t")}

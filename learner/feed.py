@@ -1,0 +1,85 @@
+"""Keeps the learner fed: fetches the next block while the current one is learnt."""
+
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from raybow.common import seeding
+from raybow.common.config import Config
+from raybow.common.executors import one_at_a_time
+from raybow.common.network import Network
+from raybow.learner.update import Batches
+from raybow.replay.client import Block, Sampler, Shards, feedback_for, importance_weights
+from raybow.replay.protocol import Feedback
+
+
+class Meal(NamedTuple):
+    block: Block
+    batches: Batches  # the same transitions, on the learner's device
+
+
+class Feed:
+    """With `prefetch`, new priorities ride on the next request. Without, nothing is ever in flight."""
+
+    def __init__(self, config: Config, network: Network, life: int, *, prefetch: bool) -> None:
+        self._replay = config.replay
+        self._shape = config.learner.block_updates, config.agent.batch_size
+        self._network = network
+        self._prefetch = prefetch
+        # Only this thread touches the sampler.
+        self._thread = one_at_a_time(background=prefetch)
+        self._sampler = Sampler(
+            seeding.generator(config.seed, "learner", life), config.supervision.hang_seconds / 2
+        )
+        self._shards: Shards = {}
+        self._feedback: dict[int, Feedback] = {}
+        self._next: Future[Meal | None] | None = None
+
+    def connect(self, shards: Shards) -> None:
+        self._shards = shards
+        self._thread.submit(self._sampler.connect, shards)
+
+    def take(self, progress: int) -> Meal | None:
+        """The next block, or `None` if no shard gave one."""
+        meal = (self._next or self._request(progress)).result()
+        self._next = self._request(progress) if self._prefetch and meal else None
+        return meal
+
+    def give_back(self, block: Block, priorities: np.ndarray, first_priority: float) -> None:
+        self._feedback = feedback_for(block, priorities, first_priority, self._shards)
+        if not self._prefetch:
+            self._sampler.ask({}, self._take_feedback())
+
+    def state(self) -> dict[str, Any]:
+        sampler = self._sampler
+        return self._thread.submit(
+            lambda: {"rng": sampler.rng.bit_generator.state, "masses": list(sampler.masses.items())}
+        ).result()
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._sampler.rng.bit_generator.state = state["rng"]
+        self._sampler.masses = dict(state["masses"])
+
+    def _take_feedback(self) -> dict[int, Feedback]:
+        feedback, self._feedback = self._feedback, {}
+        return feedback
+
+    def _request(self, progress: int) -> Future[Meal | None]:
+        return self._thread.submit(self._fetch, self._take_feedback(), progress)
+
+    def _fetch(self, feedback: dict[int, Feedback], progress: int) -> Meal | None:
+        updates, batch_size = self._shape
+        block = self._sampler.sample(updates * batch_size, feedback)
+        if block is None:
+            return None
+        exponent, steps = self._replay.importance_exponent, self._replay.importance_steps
+        if steps:
+            exponent += (1 - exponent) * min(1, progress / steps)
+        weights = importance_weights(block.chances.reshape(self._shape), exponent)
+        noise = self._network.draw_noise(self._sampler.rng, updates, 2)
+        with tf.device(self._network.bounds.device):
+            return Meal(
+                block, Batches(block.transitions.map(tf.constant), tf.constant(weights), tf.constant(noise))
+            )

@@ -1,0 +1,181 @@
+"""The learner: a `Loop` that trains on blocks from the replay, and hands weights to the evaluator."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from raybow.common.config import Config
+from raybow.common.errors import RunError
+from raybow.common.messages import Arrays, SharedWeights, Snapshot, Weights, prefixed, under
+from raybow.common.network import Network
+from raybow.common.saver import GlobalVariableSaver
+from raybow.learner.feed import Feed, Meal
+from raybow.learner.loop import Loop
+from raybow.learner.protocol import LearnReport
+from raybow.learner.support import fit_bounds
+from raybow.learner.update import Outcome, Updater
+from raybow.replay.client import Shards
+
+_PUBLISHED = "published/"
+# The online network needs this long to adjust to new bounds before their fit can be judged again.
+_SETTLING_UPDATES = 100
+
+
+class Learner:
+    def __init__(
+        self,
+        config: Config,
+        network: Network,
+        share: Callable[[Weights], SharedWeights],
+        life: int,
+        *,
+        prefetch: bool,
+    ) -> None:
+        self._config = config
+        self._network = network
+        self._share = share
+        self._life = life
+        self._updater = Updater(config.agent, network, config.learner.block_updates)
+        self._saver = GlobalVariableSaver("learner", self._updater.variables)
+        self._feed = Feed(config, network, life, prefetch=prefetch)
+        self._updates = 0
+        self._fitted_at = 0
+        self._returns = np.zeros(2)  # the lowest and the highest n-step return seen
+        self._warm = False
+        self._published = self._weights()
+        self._meal: Meal
+        self._outcome: Outcome
+        self._for_evaluator: SharedWeights | None = None
+
+        turn = config.eval.period_steps * config.replay.samples_per_insert / config.agent.batch_size
+        self._loop = Loop(None)
+        self._loop.add_phase("train", self._train, steps=max(1, round(turn)), report_every=1)
+        self._loop.add_phase("eval", self._hand_over, steps=1)
+        self._updater.compile()
+
+    @property
+    def device(self) -> str:
+        return self._network.bounds.device.rpartition("device:")[2]
+
+    def connect(self, shards: Shards) -> None:
+        self._feed.connect(shards)
+
+    def learn(self, progress: int) -> LearnReport | None:
+        """Advances the loop by one block. `progress` is the transitions inserted so far."""
+        meal = self._feed.take(progress)
+        if meal is None:
+            return None
+        started, before = time.monotonic(), self._updates
+        self._meal, self._for_evaluator = meal, None
+        next(self._loop.run(None, None))
+        period = self._config.learner.publish_period_updates
+        for_actors = None
+        if not before or self._updates // period > before // period:
+            self._published = self._weights()
+            for_actors = self.published_weights()
+        busy = time.monotonic() - started
+        return LearnReport(self._updates - before, busy, self._metrics(), for_actors, self._for_evaluator)
+
+    def published_weights(self) -> SharedWeights:
+        return self._share(self._published)
+
+    def latest_weights(self) -> SharedWeights:
+        return self._share(self._weights())
+
+    def warm_start(self, arrays: Arrays) -> None:
+        self._network.saver.from_arrays(None, arrays)
+        self._published, self._warm = self._weights(), True
+
+    def snapshot(self) -> Snapshot:
+        values = {
+            "version": (self._life, self._updates),
+            "published_at": self._published.version[1],
+            "fitted_at": self._fitted_at,
+            "returns": self._returns.tolist(),
+            "warm": self._warm,
+            "loop": self._loop.state(),
+            "feed": self._feed.state(),
+        }
+        return Snapshot(
+            values, self._finite(self._saver.to_arrays()) | prefixed(_PUBLISHED, self._published.arrays)
+        )
+
+    def restore(self, snapshot: Snapshot) -> None:
+        values, arrays = snapshot
+        self._saver.from_arrays(None, {k: v for k, v in arrays.items() if not k.startswith(_PUBLISHED)})
+        published = {name: array.copy() for name, array in under(_PUBLISHED, arrays).items()}
+        self._published = Weights((self._life, values["published_at"]), published)
+        self._updates, self._fitted_at = values["version"][1], values["fitted_at"]
+        self._returns, self._warm = np.array(values["returns"]), values["warm"]
+        self._loop.restore(values["loop"])
+        self._feed.restore(values["feed"])
+
+    def _train(self) -> tuple[bool, np.ndarray, None]:
+        """The train phase's iteration: one block, split wherever the target network is due."""
+        block, batches = self._meal
+        r_t = block.transitions.r_t
+        self._returns = np.array([min(self._returns[0], r_t.min()), max(self._returns[1], r_t.max())], float)
+        self._updater.adapt(batches.transitions.s_tm1)
+        if not self._updates:
+            self._fit_support(self._network.bounds.numpy() * self._warm, pressure=np.zeros(2))
+            self._updater.copy_to_target()
+        period, length = self._config.agent.target_period_updates, self._config.learner.block_updates
+        outcomes, start = [], 0
+        while start < length:
+            stop = min(length, start + period - self._updates % period)
+            self._outcome = self._updater.run(batches, start, stop)
+            self._finite({"the loss": self._outcome.losses, "the priorities": self._outcome.priorities})
+            outcomes.append(self._outcome)
+            self._updates += stop - start
+            start = stop
+            if self._updates % period == 0:
+                self._renew_target()
+        priorities = np.concatenate([outcome.priorities for outcome in outcomes])
+        self._feed.give_back(block, priorities, self._outcome.recent_max.top_priority)
+        return True, np.concatenate([outcome.losses for outcome in outcomes]), None
+
+    def _hand_over(self) -> tuple[bool, float, None]:
+        """The eval phase's iteration. The evaluator plays these weights while training goes on."""
+        self._for_evaluator = self.latest_weights()
+        return False, 0.0, None
+
+    def _renew_target(self) -> None:
+        """New bounds change what the online network's atoms mean, so they come just after a copy."""
+        self._updater.copy_to_target()
+        if self._updates - self._fitted_at >= _SETTLING_UPDATES:
+            recent = self._outcome.recent_mean
+            pressure = np.maximum(
+                [recent.clipped_low, recent.clipped_high], [recent.near_low, recent.near_high]
+            )
+            self._fit_support(self._network.bounds.numpy(), pressure)
+
+    def _fit_support(self, bounds: np.ndarray, pressure: np.ndarray) -> None:
+        self._network.bounds.assign(fit_bounds(self._config.agent, bounds, self._returns, pressure))
+        self._fitted_at = self._updates
+
+    def _metrics(self) -> dict[str, float]:
+        recent = self._outcome.recent_mean
+        v_min, v_max = self._network.bounds.numpy().tolist()
+        clipped = recent.clipped_low + recent.clipped_high if self._config.agent.distributional else 0.0
+        return {
+            "loss": recent.loss,
+            "value": recent.value,
+            "clipped_share": clipped,
+            "v_min": v_min,
+            "v_max": v_max,
+        }
+
+    def _weights(self) -> Weights:
+        return Weights((self._life, self._updates), self._finite(self._network.saver.to_arrays()))
+
+    def _finite(self, arrays: dict[str, Any]) -> Arrays:
+        for name, array in arrays.items():
+            if not np.isfinite(array).all():
+                raise RunError(
+                    f"The learner has diverged: NaN or infinity in {name} after {self._updates:,} updates. "
+                    "Nothing of it was stored or sent to an actor. Lower agent.learning_rate, or scale the "
+                    "observations and rewards down, and resume."
+                )
+        return arrays

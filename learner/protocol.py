@@ -1,0 +1,16 @@
+"""What the learner answers, and how its snapshot is laid out."""
+
+from typing import NamedTuple
+
+from raybow.common.messages import SharedWeights
+
+ONLINE = "online/"
+"""In a learner's snapshot, the prefix of the arrays that make the policy."""
+
+
+class LearnReport(NamedTuple):
+    updates: int  # in this block
+    busy_seconds: float
+    metrics: dict[str, float]
+    for_actors: SharedWeights | None
+    for_evaluator: SharedWeights | None

@@ -1,0 +1,5 @@
+"""`python -m raybow`."""
+
+from raybow.cli import main
+
+main()

@@ -1,0 +1,194 @@
+"""The command line. TensorFlow and Ray are imported only by the commands that need them."""
+
+import contextlib
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from raybow import api
+from raybow.actors.envs.check import check as check_env
+from raybow.actors.envs.make import probe
+from raybow.actors.envs.source import EnvSource
+from raybow.common.errors import RaybowError, UsageError
+from raybow.progress import duration, number
+from raybow.settings import yaml_text
+from raybow.settings.keys import flatten, to_config
+from raybow.settings.presets import PRESETS
+from raybow.settings.resolve import resolve
+from raybow.store.run_directory import RunDirectory
+from raybow.summaries import check_text, status_text
+
+app = typer.Typer(
+    help="Distributed Rainbow on Ray, for any simulator with discrete actions.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+_ENV_HELP = "A Gymnasium id, bsuite:ID, file.py:name, package.module:name or rpc://host:port."
+
+Directory = Annotated[Path, typer.Argument(metavar="DIR", help="The run directory.")]
+EnvArgument = Annotated[str, typer.Argument(metavar="ENV", help=_ENV_HELP)]
+EnvOption = Annotated[str | None, typer.Option("--env", metavar="ENV", help=_ENV_HELP)]
+Steps = Annotated[
+    str | None, typer.Option(metavar="N", help="Environment steps of all actors, over the whole run.")
+]
+Actors = Annotated[int | None, typer.Option(metavar="N", help="Actor processes.")]
+Shards = Annotated[int | None, typer.Option(metavar="N", help="Replay processes.")]
+Address = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster.")]
+Inline = Annotated[bool, typer.Option("--inline", help="Run in one process, repeatably and without Ray.")]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Set a config key.")
+]
+
+
+@app.command()
+def train(
+    config: Annotated[
+        str | None, typer.Argument(metavar="[PRESET | FILE.yaml]", help=f"Presets: {', '.join(PRESETS)}.")
+    ] = None,
+    env: EnvOption = None,
+    steps: Steps = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="Every random stream derives from it.")
+    ] = None,
+    actors: Actors = None,
+    shards: Shards = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The run directory. Default: under runs/.")
+    ] = None,
+    address: Address = None,
+    inline: Inline = False,
+    assignments: Assignments = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the resolved config, and start nothing.")
+    ] = False,
+) -> None:
+    """Train a new agent."""
+    overrides = api.with_flags(_overrides(assignments), _steps(steps), seed, actors, shards)
+    if dry_run:
+        with contextlib.redirect_stdout(sys.stderr):  # What a simulator prints is no part of the YAML.
+            plan = api.plan_run(config, env, overrides, address=address, inline=inline)
+        print(yaml_text.dump(plan.config.to_dict()), end="")
+    else:
+        _conclude(api.train(config, env=env, out=out, address=address, inline=inline, overrides=overrides))
+
+
+@app.command()
+def resume(
+    directory: Directory,
+    env: EnvOption = None,
+    steps: Steps = None,
+    actors: Actors = None,
+    shards: Shards = None,
+    address: Address = None,
+    inline: Inline = False,
+    assignments: Assignments = None,
+) -> None:
+    """Carry a run on from its newest whole checkpoint."""
+    overrides = api.with_flags(_overrides(assignments), _steps(steps), None, actors, shards)
+    _conclude(api.resume(directory, env=env, address=address, inline=inline, overrides=overrides))
+
+
+@app.command()
+def status(
+    directory: Directory, as_json: Annotated[bool, typer.Option("--json", help="Print it as JSON.")] = False
+) -> None:
+    """Show how a run is going."""
+    found = RunDirectory(directory).read_status()
+    print(json.dumps(found, indent=1) if as_json else status_text(found))
+
+
+@app.command()
+def check(env: EnvArgument, assignments: Assignments = None) -> None:
+    """Play a few hundred random steps, describe the environment and name its faults."""
+    overrides = _overrides(assignments)
+    report = check_env(_source(env, overrides))
+    try:
+        plan = resolve(None, env, overrides)
+    except UsageError:
+        if not report.faults:
+            raise
+        plan = None
+    print(check_text(report, plan))
+    if report.faults:
+        raise UsageError(f"{env} has {len(report.faults)} fault(s): see above.")
+
+
+@app.command()
+def serve(
+    env: EnvArgument,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="N", help="0 takes a free one.")] = 10_000,
+    max_worlds: Annotated[int, typer.Option(metavar="N", help="The most worlds at once.")] = 256,
+    allow: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A factory argument that clients may set.")
+    ] = None,
+    tls_cert: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Serve TLS with this certificate.")
+    ] = None,
+    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="The certificate's key.")] = None,
+    tls_ca: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Admit only clients that it signed.")
+    ] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Serve an environment over dm_env_rpc, one world for each client."""
+    from raybow.actors.rpc.server import start_server
+
+    source = _source(env, _overrides(assignments))
+    probe(source)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    with start_server(
+        lambda seed, settings: EnvSource(env, {**source.kwargs, **settings}).make(seed),
+        host,
+        port,
+        max_worlds,
+        allowed_settings=allow or (),
+        tls_cert_file=tls_cert,
+        tls_key_file=tls_key,
+        tls_ca_file=tls_ca,
+    ) as server:
+        print(f"Serving {env} at rpc://{server.address}", flush=True)
+        server.wait()
+
+
+def _overrides(assignments: list[str] | None) -> dict[str, Any]:
+    overrides = {}
+    for assignment in assignments or []:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise UsageError(f"--set takes KEY=VALUE, such as agent.n_step=1, not {assignment!r}.")
+        overrides[key.strip()] = yaml_text.parse(value, f"--set {key}")
+    return flatten(overrides)
+
+
+def _steps(text: str | None) -> Any:
+    return None if text is None else yaml_text.parse(text, "--steps")
+
+
+def _source(env: str, overrides: dict[str, Any]) -> EnvSource:
+    return EnvSource(env, to_config(overrides | {"env.id": env}).env.kwargs)
+
+
+def _conclude(run: api.Run) -> None:
+    seconds = RunDirectory(run.directory).read_status()["seconds"]
+    print(
+        f"Finished in {duration(seconds)}: {run.env_steps:,} steps, {run.updates:,} updates, "
+        f"eval return {number(run.eval_return)}.\nThe run is in {run.directory}"
+    )
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    try:
+        app()
+    except RaybowError as error:
+        print(f"raybow: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,0 +1,282 @@
+"""Tells each worker what to do next. Orders and counts pass through here; experience and weights do not."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import partial
+
+from raybow.actors.protocol import ActOrder, ActReport, EvalReport
+from raybow.common.config import Config
+from raybow.common.messages import SharedWeights
+from raybow.learner.protocol import LearnReport
+from raybow.replay.limiter import RateLimiter
+from raybow.replay.protocol import ShardStats
+from raybow.runtime.backend import Backend
+from raybow.runtime.keeper import Keeper
+from raybow.runtime.ledger import Ledger
+from raybow.runtime.supervisor import Supervisor, Worker
+
+# A worker that has done this many orders is in no crash loop.
+_PROVING_ORDERS = 20
+# One order is worked on and one is queued, so the learner never waits for the driver.
+_LEARNER_ORDERS = 2
+
+
+@dataclass
+class _Desk:
+    """What the dispatcher knows of one worker."""
+
+    orders: int = 0  # not answered yet
+    done: int = 0
+    reserved_steps: int = 0
+    chunks: int = 0
+    weights: SharedWeights | None = None  # the last that it was sent
+
+
+class Dispatcher:
+    def __init__(
+        self, config: Config, backend: Backend, ledger: Ledger, keeper: Keeper, credit: float
+    ) -> None:
+        self._config = config
+        self._inline = backend.inline
+        self._ledger = ledger
+        self._keeper = keeper
+        self.supervisor = Supervisor(
+            config.supervision, backend, ledger.counters.lives, self._started, self._lost
+        )
+        replay = config.replay
+        in_flight = config.actors.count * config.actors.chunk_size
+        self.limiter = RateLimiter(replay.samples_per_insert, replay.min_size, config.block_size, in_flight)
+        self.limiter.credit = credit
+        self.running = False
+        self.target_reached = False
+        self.evaluated_last_weights = False
+        self._desks: dict[Worker, _Desk] = defaultdict(_Desk)
+        self._weights: SharedWeights | None = None
+        self._to_evaluate: SharedWeights | None = None
+        self._evaluating: SharedWeights | None = None
+        self._last_weights: SharedWeights | None = None
+
+    @property
+    def learner(self) -> Worker:
+        return self.supervisor.workers("learner")[0]
+
+    def start(self) -> None:
+        self.supervisor.start("learner", 0)
+        for number in range(self._config.replay.shards):
+            self.supervisor.start("replay", number)
+        for number in range(self._config.actors.count):
+            self.supervisor.start("actor", number)
+        self.supervisor.start("evaluator", 0)
+
+    def ready(self, role: str) -> list[Worker]:
+        return [worker for worker in self.supervisor.workers() if worker.post.role == role and worker.ready]
+
+    def state_is_whole(self) -> bool:
+        return all(worker.ready for worker in self.supervisor.workers("learner", "replay"))
+
+    def training(self) -> bool:
+        """Whether an actor or the learner has an order."""
+        return any(self._desks[worker].orders for worker in self.ready("actor") + self.ready("learner"))
+
+    def dispatch(self, *, train: bool) -> None:
+        """Gives out every order that is allowed. Inline it gives one, chosen by the counts alone."""
+        kinds = [self._evaluate, self._learn, self._act] if train and self.running else [self._evaluate]
+        for give_order in kinds:
+            while give_order():
+                if self._inline:
+                    return
+
+    def evaluate_last_weights(self) -> None:
+        """Call until `evaluated_last_weights`: it asks again if a worker's death got in the way."""
+        last = self._last_weights
+        under_way = last is not None and (last is self._to_evaluate or last is self._evaluating)
+        if not under_way and self.learner.ready and not self.learner.calls:
+            self.supervisor.call(self.learner, "latest_weights", then=self._got_last_weights)
+
+    def poll_shards(self) -> None:
+        for shard in self.ready("replay"):
+            if not shard.calls:
+                self.supervisor.call(shard, "stats", then=partial(self._got_stats, shard))
+
+    def waiting(self) -> str:
+        """Who waits for whom, in words."""
+        workers = self.supervisor.workers()
+        starting = [str(w) for w in workers if not w.ready and (self.running or w.post.role != "evaluator")]
+        notes = [f"waiting for {_listed(starting)} to start"] if starting else []
+        notes += [
+            f"{w} has been silent for {w.silent_seconds:.0f} s"
+            for w in workers
+            if w.ready and w.silent_seconds > 2
+        ]
+        if self.running and self.limiter.missing:
+            notes.append(f"the learner waits for {self.limiter.missing:,} more transitions")
+        elif self.running and self.limiter.may_sample(0):
+            notes.append("actors wait for the learner")
+        elif self._last_weights is not None:
+            notes.append("waiting for the last evaluation")
+        elif self.running:
+            notes.append("the learner waits for the actors")
+        return "; ".join(notes)
+
+    # Coming and going
+
+    def _started(self, worker: Worker) -> None:
+        self.supervisor.expect(worker, self._keeper.restore(worker), lambda _: self._restored(worker))
+
+    def _restored(self, worker: Worker) -> None:
+        def shard_ready(stats: ShardStats) -> None:
+            self._got_stats(worker, stats)
+            self.limiter.rebase(worker.post.number, stats.size)
+            self._ready(worker)
+
+        def learner_ready(weights: SharedWeights) -> None:
+            self._weights = weights
+            self._ready(worker)
+
+        def actor_ready(chunks: int) -> None:
+            self._desks[worker].chunks = chunks
+            self._ready(worker)
+
+        if worker.post.role == "replay":
+            self.supervisor.call(worker, "stats", then=shard_ready)
+        elif worker.post.role == "learner":
+            self.supervisor.call(worker, "published_weights", then=learner_ready)
+        elif worker.post.role == "actor":
+            self.supervisor.call(worker, "chunks", then=actor_ready)
+        else:
+            self._ready(worker)
+
+    def _ready(self, worker: Worker) -> None:
+        worker.ready = True
+        role, facts = worker.post.role, worker.facts
+        if role == "learner":
+            unusable = facts.get("gpus") and "GPU" not in facts["device"]
+            hint = " Ray gave it a GPU that TensorFlow cannot use: install the gpu extra." if unusable else ""
+            self._ledger.tell(f"The learner runs on {facts['device']}.{hint}")
+        elif worker.failures:
+            self._ledger.tell(f"{str(worker).capitalize()} is back.")
+        if role != "evaluator":
+            self._connect(self.ready("actor") + self.ready("learner") if role == "replay" else [worker])
+        if not self.running and self.state_is_whole() and self.ready("actor"):
+            self.running = True
+            self._ledger.start_measuring()
+
+    def _connect(self, workers: list[Worker]) -> None:
+        shards = {shard.post.number: shard.remote for shard in self.ready("replay")}
+        for worker in workers:
+            self.supervisor.call(worker, "connect", shards)
+
+    def _lost(self, worker: Worker, fate: str) -> None:
+        self._desks.pop(worker, None)
+        self._ledger.counters.restarts += self.supervisor.replacing
+        self._ledger.tell(
+            fate + ("\nReplacing it." if "\n" in fate else ". Replacing it.") * self.supervisor.replacing
+        )
+        if worker.post.role == "replay":
+            self.limiter.rebase(worker.post.number, 0)
+            self._connect(self.ready("actor") + self.ready("learner"))
+        elif worker.post.role == "evaluator":
+            self._to_evaluate, self._evaluating = self._to_evaluate or self._evaluating, None
+
+    def _got_stats(self, shard: Worker, stats: ShardStats) -> None:
+        shard.facts |= stats._asdict()
+        self._count_order(shard)
+
+    def _count_order(self, worker: Worker) -> None:
+        self._desks[worker].done += 1
+        if self._desks[worker].done >= _PROVING_ORDERS:
+            worker.failures = []
+
+    # Acting
+
+    def _act(self) -> bool:
+        counters, chunk_size = self._ledger.counters, self._config.actors.chunk_size
+        desks = {actor: self._desks[actor] for actor in self.ready("actor")}
+        idle = [actor for actor, desk in desks.items() if not desk.orders]
+        reserved = sum(desk.reserved_steps for desk in desks.values())
+        left = self._config.steps - counters.env_steps - reserved
+        if not idle or left <= 0 or not self.ready("replay") or not self.limiter.may_insert(reserved):
+            return False
+        # On Ray, the one that has waited longest: by chunks, a replacement would starve the others.
+        actor = min(idle, key=lambda each: desks[each].chunks if self._inline else each.heard_at)
+        desk = desks[actor]
+        order = ActOrder(
+            min(left, chunk_size), counters.inserted, None if desk.weights is self._weights else self._weights
+        )
+        desk.orders, desk.reserved_steps, desk.weights = 1, order.most_steps, self._weights
+        self.supervisor.call(actor, "act", order, then=partial(self._acted, actor))
+        return True
+
+    def _acted(self, actor: Worker, report: ActReport) -> None:
+        desk = self._desks[actor]
+        desk.orders, desk.reserved_steps, desk.chunks = 0, 0, report.chunks
+        actor.facts["weights_version"] = report.weights_version
+        self._count_order(actor)
+        self._ledger.acted(report)
+        self._ledger.faulted(actor, report.faults)
+        if report.shard is not None:
+            warming_up = self.limiter.missing
+            self.limiter.inserted(report.shard, report.inserted)
+            if warming_up and not self.limiter.missing:
+                self._ledger.report_training("warmup")
+
+    # Learning
+
+    def _learn(self) -> bool:
+        learner = self.learner
+        desk = self._desks[learner]
+        if not learner.ready or desk.orders >= _LEARNER_ORDERS or not self.limiter.may_sample(desk.orders):
+            return False
+        desk.orders += 1
+        self.supervisor.call(
+            learner, "learn", self._ledger.counters.inserted, then=partial(self._learned, desk)
+        )
+        return True
+
+    def _learned(self, desk: _Desk, report: LearnReport | None) -> None:
+        desk.orders -= 1
+        if report is not None:
+            self.limiter.sampled(self._config.block_size)
+            self._ledger.learned(report)
+            self._weights = report.for_actors or self._weights
+            self._to_evaluate = report.for_evaluator or self._to_evaluate
+
+    # Evaluating
+
+    def _evaluate(self) -> bool:
+        """Of the weights that were handed over during an evaluation, only the newest are played."""
+        evaluator = self.supervisor.workers("evaluator")[0]
+        desk = self._desks[evaluator]
+        if not evaluator.ready or desk.orders:
+            return False
+        then = partial(self._evaluated, evaluator)
+        if self._evaluating is not None:
+            self.supervisor.call(evaluator, "go_on", then=then)
+        elif self._to_evaluate is not None:
+            self._evaluating, self._to_evaluate = self._to_evaluate, None
+            self.supervisor.call(evaluator, "begin", self._evaluating, then=then)
+        else:
+            return False
+        desk.orders = 1
+        return True
+
+    def _evaluated(self, evaluator: Worker, report: EvalReport | None) -> None:
+        self._desks[evaluator].orders = 0
+        if report is not None:
+            self._ledger.faulted(evaluator, report.faults)
+            if report.evaluation is None:
+                return
+            evaluator.failures = []
+            mean = self._ledger.evaluated(report.evaluation)
+            self.supervisor.expect(None, self._keeper.keep_policy(report.evaluation.weights, mean))
+            target = self._config.stop.target
+            self.target_reached |= target is not None and mean >= target
+            self.evaluated_last_weights |= self._evaluating is self._last_weights
+        self._evaluating = None
+
+    def _got_last_weights(self, weights: SharedWeights) -> None:
+        self._last_weights = self._to_evaluate = weights
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names if len(names) <= 4 else [*names[:3], f"{len(names) - 3} more"])

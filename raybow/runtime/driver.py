@@ -1,0 +1,197 @@
+"""The course of a run: start, train, evaluate once more, write a checkpoint, and leave nothing behind."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from raybow.common.config import Config
+from raybow.common.errors import RunError
+from raybow.runtime.dispatcher import Dispatcher
+from raybow.runtime.keeper import Keeper
+from raybow.runtime.ledger import Ledger
+from raybow.store.run_directory import RunDirectory
+
+_BEAT_SECONDS = 0.5
+_POLL_SECONDS = 0.05
+_PATIENCE_SECONDS = 10.0  # at the end, for orders to come back and for environments to close
+
+
+class Driver:
+    def __init__(
+        self,
+        config: Config,
+        directory: RunDirectory,
+        dispatcher: Dispatcher,
+        ledger: Ledger,
+        keeper: Keeper,
+        show: Callable[[dict[str, Any]], None],
+        interrupted: Callable[[], bool],
+    ) -> None:
+        self._config = config
+        self._directory = directory
+        self._dispatcher = dispatcher
+        self._supervisor = dispatcher.supervisor
+        self._ledger = ledger
+        self._keeper = keeper
+        self._show = show
+        self._interrupted = interrupted
+        self._beat_at = self._checkpoint_at = self._progress_at = time.monotonic()
+        self._running_since: float | None = None
+        self._progress: tuple[int, int] = (-1, -1)
+        self._writing: Future[bool] | None = None  # the latest checkpoint
+        self._failed = False
+
+    def run(self) -> bool:
+        """Returns whether the run came to its end, and not to a signal."""
+        try:
+            self._dispatcher.start()
+            try:
+                self._train()
+                self._evaluate()
+            except Exception:
+                # What was learnt up to a failure is worth keeping, if the learner is sound.
+                self._failed, self._supervisor.replacing = True, False
+                with contextlib.suppress(Exception):
+                    self._save()
+                raise
+            finished = not self._interrupted()
+            self._save()
+            return finished
+        finally:
+            self._close()
+
+    def status(self) -> dict[str, Any]:
+        shards = self._dispatcher.ready("replay")
+        return {
+            "state": "running" if self._dispatcher.running else "starting",
+            **self._ledger.status(),
+            "replay_size": sum(shard.facts["size"] for shard in shards),
+            "replay_bytes": sum(shard.facts["bytes"] for shard in shards),
+            "waiting": self._dispatcher.waiting(),
+            "workers": [
+                {"role": w.post.role, "index": w.post.number, "node": None, **w.facts, "ready": w.ready}
+                for w in self._supervisor.workers()
+                if "pid" in w.facts
+            ],
+        }
+
+    def _stopping(self) -> bool:
+        return self._interrupted() or self._dispatcher.target_reached
+
+    def _train(self) -> None:
+        dispatcher, seconds = self._dispatcher, self._config.stop.seconds
+        while not self._stopping():
+            if dispatcher.running:
+                self._running_since = self._running_since or time.monotonic()
+                played_out = self._ledger.counters.env_steps >= self._config.steps
+                if played_out and not dispatcher.training() and not dispatcher.limiter.may_sample(0):
+                    return
+                if seconds is not None and time.monotonic() - self._running_since >= seconds:
+                    return
+            self._checkpoint_if_due()
+            dispatcher.dispatch(train=True)
+            self._listen()
+            self._require_progress()
+
+    def _evaluate(self) -> None:
+        dispatcher = self._dispatcher
+        while not self._stopping() and not dispatcher.evaluated_last_weights:
+            if not dispatcher.training():
+                dispatcher.evaluate_last_weights()
+            self._checkpoint_if_due()
+            dispatcher.dispatch(train=False)
+            self._listen()
+
+    def _save(self) -> None:
+        """Writes the last checkpoint. If the learner or a shard is being replaced, waits for it."""
+        dispatcher = self._dispatcher
+        if not dispatcher.running:
+            return
+        self._wait(lambda: not dispatcher.training(), _PATIENCE_SECONDS)
+        self._wait(self._writer_is_idle)
+        self._ledger.report_training()
+        patience = 0 if self._failed else self._config.supervision.hang_seconds
+        while self._wait(dispatcher.state_is_whole, patience):
+            dispatcher.poll_shards()
+            written = self._checkpoint(last=True)
+            self._wait(self._writer_is_idle)
+            self._supervisor.poll(0)
+            if written.result():
+                return
+            self._listen()
+        self._ledger.tell(f"No last checkpoint could be written: {dispatcher.waiting()}.")
+
+    def _writer_is_idle(self) -> bool:
+        return self._writing is None or self._writing.done()
+
+    def _close(self) -> None:
+        self._supervisor.replacing = False
+        players = [worker for worker in self._supervisor.workers("actor", "evaluator") if not worker.gone]
+        closing = [worker.remote.call("close") for worker in players]
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        for worker, closed in zip(players, closing, strict=True):
+            try:
+                closed.result(max(0.0, deadline - time.monotonic()))
+            except Exception as error:
+                self._directory.log(f"The environments of {worker} did not all close: {error!r}")
+        self._supervisor.kill_all()
+        self._keeper.close()
+
+    def _wait(self, done: Callable[[], bool], seconds: float = float("inf")) -> bool:
+        deadline = time.monotonic() + seconds
+        while not done() and time.monotonic() < deadline:
+            # After a failure, more of the same are to be expected, and the first is the one to report.
+            with contextlib.suppress(*([Exception] if self._failed else [])):
+                self._listen()
+        return done()
+
+    def _listen(self) -> None:
+        self._supervisor.poll(_POLL_SECONDS)
+        if time.monotonic() - self._beat_at >= _BEAT_SECONDS:
+            self._beat_at = time.monotonic()
+            self._dispatcher.poll_shards()
+            self._supervisor.patrol()
+            self._show(self.status())
+
+    def _require_progress(self) -> None:
+        counters, limit = self._ledger.counters, self._config.supervision.stall_seconds
+        progress = counters.env_steps, counters.updates
+        if progress != self._progress:
+            self._progress, self._progress_at = progress, time.monotonic()
+        elif time.monotonic() - self._progress_at > limit:
+            raise RunError(
+                f"The run has made no progress for {limit:g} s (supervision.stall_seconds): "
+                f"{self._dispatcher.waiting()}."
+            )
+
+    def _checkpoint_if_due(self) -> None:
+        if not self._dispatcher.running:
+            self._checkpoint_at = time.monotonic()
+        due = time.monotonic() - self._checkpoint_at >= self._config.checkpoint.period_seconds
+        if due and self._writer_is_idle() and self._dispatcher.state_is_whole():
+            self._checkpoint(last=False)
+
+    def _checkpoint(self, *, last: bool) -> Future[bool]:
+        dispatcher, learner = self._dispatcher, self._dispatcher.learner
+        self._ledger.clock()
+        run = {
+            "counters": dataclasses.asdict(self._ledger.counters),
+            "credit": dispatcher.limiter.credit,
+            "metrics_bytes": self._directory.metrics_bytes(),
+        }
+        actors = [actor for actor in dispatcher.ready("actor") if last and actor.silent_seconds < 1]
+        self._writing = self._keeper.checkpoint(run, learner, dispatcher.ready("replay"), actors)
+        self._checkpoint_at = time.monotonic()
+
+        def written(stored: bool) -> None:
+            if stored:
+                self._checkpoint_at = time.monotonic()
+                learner.failures = []  # Only work that is safe shows that it is in no crash loop.
+            else:
+                self._checkpoint_at -= self._config.checkpoint.period_seconds
+
+        self._supervisor.expect(None, self._writing, written)
+        return self._writing

@@ -1,0 +1,112 @@
+"""Wires a run together: its directory, a backend, and the driver that takes it to its end."""
+
+import contextlib
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from raybow.common.errors import RaybowError
+from raybow.common.messages import Arrays
+from raybow.progress import Progress
+from raybow.runtime.backend import Backend, InlineBackend
+from raybow.runtime.dispatcher import Dispatcher
+from raybow.runtime.driver import Driver
+from raybow.runtime.keeper import Keeper
+from raybow.runtime.ledger import Counters, Ledger
+from raybow.runtime.ray_session import ray_session
+from raybow.runtime.signals import StopSignals
+from raybow.settings.resolve import Plan
+from raybow.store.checkpoints import Checkpoints
+from raybow.store.policies import PolicyWriter
+from raybow.store.run_directory import RunDirectory
+
+
+def launch(
+    plan: Plan,
+    directory: RunDirectory,
+    checkpoints: Checkpoints,
+    warm_start: Arrays | None,
+    progress: Progress,
+    *,
+    address: str | None,
+    inline: bool,
+) -> Counters:
+    """Trains in a directory that the caller owns, from `checkpoints.newest` if there is one."""
+    config = plan.config
+    stored = checkpoints.newest.run if checkpoints.newest else {}
+    counters = Counters(**stored.get("counters", {}))
+    counters.lives = dict(counters.lives)
+
+    def tell(message: str) -> None:
+        directory.log(message)
+        progress.tell(message)
+
+    ledger = Ledger(config, directory, counters, tell)
+    status: dict[str, Any] = {
+        "state": "starting",
+        **ledger.status(),
+        "replay_size": 0,
+        "waiting": None,
+        "workers": [],
+    }
+
+    def show(news: dict[str, Any]) -> None:
+        nonlocal status
+        if signals.received() and "stopping" not in status:
+            tell("Stopping: writing a checkpoint. Press Ctrl-C again to exit at once.")
+            status = status | {"stopping": True}
+        status = status | news
+        directory.write_status(status)
+        progress.show(status)
+
+    def end(state: str, error: str | None = None) -> None:
+        directory.log(f"The run has {state}." + (f" {error}" if error else ""))
+        show(ledger.status() | {"state": state, "error": error, "waiting": None, "stopping": False})
+
+    with StopSignals(progress.close) as signals, contextlib.closing(progress):
+        try:
+            directory.write_config(config)
+            directory.rewind_metrics(stored.get("metrics_bytes", 0))
+            show({})
+            with _backend(plan, directory, address, inline) as backend:
+                policies = PolicyWriter(directory.path, plan.architecture)
+                keeper = Keeper(plan, checkpoints, policies, warm_start, tell, background=not inline)
+                dispatcher = Dispatcher(config, backend, ledger, keeper, _credit(stored, plan))
+                driver = Driver(config, directory, dispatcher, ledger, keeper, show, signals.received)
+                finished = driver.run()
+                status |= driver.status()
+        except Exception as error:
+            with contextlib.suppress(RaybowError):
+                end("failed", str(error))
+            raise
+        end("finished" if finished else "stopped")
+        if not finished:
+            tell(
+                f"Stopped at step {counters.env_steps:,}. To go on: raybow resume {shlex.quote(str(directory.path))}"
+            )
+    return counters
+
+
+def _credit(stored: dict[str, Any], plan: Plan) -> float:
+    """The limiter's credit counts samples, so it does not carry over to another ratio."""
+    same = (
+        stored and stored["config"]["replay"]["samples_per_insert"] == plan.config.replay.samples_per_insert
+    )
+    return stored["credit"] if same else 0.0
+
+
+@contextlib.contextmanager
+def _backend(plan: Plan, directory: RunDirectory, address: str | None, inline: bool) -> Iterator[Backend]:
+    if inline:
+        yield InlineBackend(plan)
+        return
+    config = plan.config
+    frames = (
+        8 * config.block_size * config.env.frame_stack + 4 * config.actors.count * config.actors.chunk_size
+    )
+    store_bytes = 2**30 + frames * plan.spec.frame_bytes
+    workers = config.actors.count + config.replay.shards + 2
+    with ray_session(address, directory.logs, object_store_bytes=store_bytes, workers=workers):
+        from raybow.runtime.ray_backend import RayBackend
+
+        yield RayBackend(plan)

@@ -1,0 +1,131 @@
+"""A run's counters, and the status and metrics that are made of them."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+from raybow.actors.protocol import ActReport, Evaluation
+from raybow.common.config import Config
+from raybow.learner.protocol import LearnReport
+from raybow.store.run_directory import RunDirectory
+
+_WORRYING_CLIPPED_SHARE = 0.05
+_FAULTS_SHOWN = 3
+
+
+@dataclass
+class Counters:
+    """What a checkpoint keeps of the driver. A replaced learner does not set them back."""
+
+    seconds: float = 0.0
+    env_steps: int = 0
+    episodes: int = 0
+    inserted: int = 0
+    sampled: int = 0
+    updates: int = 0
+    restarts: int = 0
+    env_faults: int = 0
+    train_return: float | None = None
+    eval_return: float | None = None
+    lives: dict[str, int] = field(default_factory=dict)
+
+
+class Ledger:
+    def __init__(
+        self, config: Config, directory: RunDirectory, counters: Counters, tell: Callable[[str], None]
+    ) -> None:
+        self.counters = counters
+        self.tell = tell
+        self._config = config
+        self._directory = directory
+        self._origin = time.monotonic() - counters.seconds
+        self._learning: dict[str, float] = {}
+        self._return_sum, self._return_count = 0.0, 0
+        self._busy_seconds = 0.0
+        self._mark = (counters.seconds, counters.env_steps, counters.updates)
+        self._rates: dict[str, float] = {}
+        self._faults_told = 0
+        self._warned_of_clipping = False
+
+    def clock(self) -> float:
+        self.counters.seconds = time.monotonic() - self._origin
+        return self.counters.seconds
+
+    def start_measuring(self) -> None:
+        """Rates count from here, so that a start or a warm-up is not mistaken for slow learning."""
+        self._mark, self._busy_seconds = (self.clock(), self.counters.env_steps, self.counters.updates), 0.0
+
+    def acted(self, report: ActReport) -> None:
+        self.counters.env_steps += report.steps
+        self.counters.inserted += report.inserted
+        self.counters.episodes += len(report.returns)
+        self._return_sum += sum(report.returns)
+        self._return_count += len(report.returns)
+
+    def faulted(self, who: object, faults: list[str]) -> None:
+        for fault in faults:
+            self.counters.env_faults += 1
+            self._faults_told += 1
+            message = f"An environment of {who} failed and was rebuilt:\n{fault}"
+            if self._faults_told == _FAULTS_SHOWN:
+                message += "\nFurther such faults go to logs/run.log only."
+            (self.tell if self._faults_told <= _FAULTS_SHOWN else self._directory.log)(message)
+
+    def learned(self, report: LearnReport) -> None:
+        before, period = self.counters.updates, self._config.learner.report_period_updates
+        self.counters.updates += report.updates
+        self.counters.sampled += self._config.block_size
+        self._busy_seconds += report.busy_seconds
+        self._learning = report.metrics
+        if self.counters.updates // period > before // period:
+            self.report_training()
+
+    def report_training(self, phase: str = "train") -> None:
+        seconds, env_steps, updates = self._mark
+        elapsed = max(self.clock() - seconds, 1e-6)
+        self._rates = {
+            "steps_per_second": (self.counters.env_steps - env_steps) / elapsed,
+            "updates_per_second": (self.counters.updates - updates) / elapsed,
+            "learner_wait_share": max(0.0, 1 - self._busy_seconds / elapsed),
+        }
+        mean = self._return_sum / self._return_count if self._return_count else None
+        if mean is not None:
+            self.counters.train_return = mean
+        self._return_sum, self._return_count = 0.0, 0
+        self.start_measuring()
+        self._write(phase, {"train_return": mean, **self._rates, **self._learning})
+        self._warn_of_clipping()
+
+    def evaluated(self, evaluation: Evaluation) -> float:
+        mean = self.counters.eval_return = fmean(evaluation.returns)
+        played = evaluation.weights.version[1]
+        self._write("eval", {"eval_return": mean, "returns": evaluation.returns, "policy_updates": played})
+        return mean
+
+    def status(self) -> dict[str, Any]:
+        self.clock()
+        counters = {name: value for name, value in vars(self.counters).items() if name != "lives"}
+        return {
+            "env": self._config.env.id,
+            "steps": self._config.steps,
+            **counters,
+            **self._rates,
+            **self._learning,
+        }
+
+    def _write(self, phase: str, values: dict[str, Any]) -> None:
+        names = ("env_steps", "updates", "inserted", "sampled", "episodes", "restarts")
+        counts = {name: getattr(self.counters, name) for name in names}
+        self._directory.add_metrics({"seconds": round(self.clock(), 3), "phase": phase, **counts, **values})
+
+    def _warn_of_clipping(self) -> None:
+        agent, share = self._config.agent, self._learning.get("clipped_share", 0.0)
+        fixed = (agent.v_min, agent.v_max) != ("auto", "auto")
+        if fixed and share > _WORRYING_CLIPPED_SHARE and not self._warned_of_clipping:
+            self._warned_of_clipping = True
+            self.tell(
+                f"Warning: {share:.0%} of the targets' mass is clipped to the support {agent.v_min}..{agent.v_max}, "
+                "so the values are wrong. Widen agent.v_min and agent.v_max, or set them to auto."
+            )

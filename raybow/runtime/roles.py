@@ -1,0 +1,78 @@
+"""Builds the object that plays each role, in whichever process is to hold it."""
+
+import os
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+from raybow.common import seeding
+from raybow.common.messages import SharedWeights, Weights
+from raybow.common.tensorflow_setup import import_tensorflow
+from raybow.settings.resolve import Plan
+
+Role = Literal["learner", "replay", "actor", "evaluator"]
+
+
+class Post(NamedTuple):
+    """A place in the topology, and which of the workers that have held it this is."""
+
+    role: Role
+    number: int
+    life: int
+
+
+class Host:
+    """Holds one worker, and passes calls on to it. `start` comes first."""
+
+    def __init__(
+        self, plan: Plan, post: Post, share: Callable[[Weights], SharedWeights], *, inline: bool
+    ) -> None:
+        self._plan, self._post, self._share, self._inline = plan, post, share, inline
+        self._worker: Any = None
+
+    def call(self, method: str, *args: Any) -> Any:
+        if method == "start":
+            self._worker = self._build()
+            return {"pid": os.getpid(), "device": getattr(self._worker, "device", "CPU:0")}
+        if method == "ping" or (method == "close" and self._worker is None):
+            return None
+        return getattr(self._worker, method)(*args)
+
+    def _build(self) -> Any:
+        (config, source, architecture), (role, number, life) = self._plan, self._post
+        import_tensorflow(_learner_threads(self._plan) if role == "learner" or self._inline else 1)
+
+        if role == "replay":
+            from raybow.replay.layout import Layout
+            from raybow.replay.shard import Shard
+
+            layout = Layout.of_shard(config, architecture.spec)
+            return Shard(layout, config.replay.priority_exponent, config.seed, number, life)
+
+        from raybow.common.network import Network
+
+        network = Network(architecture.model_copy(update={"keras_torso": None}), config.seed)
+        if role == "learner":
+            from raybow.learner.learner import Learner
+
+            return Learner(config, network, self._share, life, prefetch=not self._inline)
+
+        from raybow.actors.actor import Actor
+        from raybow.actors.envs.make import make_batch
+        from raybow.actors.evaluator import Evaluator
+        from raybow.learner.losses import priority_function
+
+        count = config.actors.envs_per_actor
+        if role == "evaluator" and count > 1:
+            count = min(config.eval.episodes, 2 * count)
+        concurrent = None if config.actors.concurrent == "auto" else config.actors.concurrent
+        envs = make_batch(source, seeding.env_seeds(config.seed, role, number, life, count=count), concurrent)
+        if role == "evaluator":
+            return Evaluator(config.eval, envs, network)
+        first_priorities = priority_function(network) if config.replay.first_priorities == "actor" else None
+        return Actor(config, envs, network, first_priorities, number, life)
+
+
+def _learner_threads(plan: Plan) -> int:
+    if plan.config.learner.threads != "auto":
+        return plan.config.learner.threads
+    return 0 if plan.architecture.large_convolutions else 1  # 0 is every core.

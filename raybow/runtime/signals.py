@@ -1,0 +1,44 @@
+"""Turns Ctrl-C and SIGTERM into a request to stop, and a second Ctrl-C into an exit."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable
+from typing import Any, Self
+
+from raybow.runtime.ray_session import kill_private_ray
+
+
+class StopSignals:
+    """Leaving the block raises what the signal would have: `KeyboardInterrupt`, or `SystemExit(143)`."""
+
+    def __init__(self, before_exit: Callable[[], None]) -> None:
+        self._before_exit = before_exit
+        self._received: int | None = None
+        self._previous: dict[int, Any] = {}
+
+    def received(self) -> bool:
+        return self._received is not None
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            self._previous = {
+                number: signal.signal(number, self._handle) for number in (signal.SIGINT, signal.SIGTERM)
+            }
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+        if kind is None and self._received is not None:
+            raise KeyboardInterrupt if self._received == signal.SIGINT else SystemExit(128 + self._received)
+
+    def _handle(self, number: int, _frame: object) -> None:
+        # SIGTERM often comes twice, once for the process and once for its group.
+        if self._received is not None and number == signal.SIGINT:
+            try:
+                kill_private_ray()
+                self._before_exit()
+            finally:
+                os._exit(128 + number)
+        self._received = self._received or number

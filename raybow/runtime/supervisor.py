@@ -1,0 +1,143 @@
+"""Starts the workers, hears their answers, and replaces those that die or hang."""
+
+import queue
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+from raybow.common.config import SupervisionConfig
+from raybow.common.errors import RaybowError, RunError
+from raybow.common.messages import Remote, WorkerLost
+from raybow.runtime.backend import Backend
+from raybow.runtime.roles import Post, Role
+
+Then = Callable[[Any], None]
+
+
+@dataclass(eq=False)
+class Worker:
+    """One life at a post. A replacement is a new `Worker`."""
+
+    post: Post
+    remote: Remote
+    failures: list[str]  # at this post in a row, with no work done since
+    ready: bool = False
+    gone: bool = False
+    calls: int = 0  # that it has not answered yet
+    heard_at: float = field(default_factory=time.monotonic)
+    facts: dict[str, Any] = field(default_factory=dict)  # shown in the status
+
+    def __str__(self) -> str:
+        role, number, _ = self.post
+        return f"{role} {number}" if role in ("actor", "replay") else f"the {role}"
+
+    @property
+    def silent_seconds(self) -> float:
+        return time.monotonic() - self.heard_at if self.calls else 0.0
+
+
+class Supervisor:
+    """Every callback runs in the thread that calls `poll`, and none runs for a worker that is gone."""
+
+    def __init__(
+        self,
+        config: SupervisionConfig,
+        backend: Backend,
+        lives: dict[str, int],
+        on_started: Callable[[Worker], None],
+        on_lost: Callable[[Worker, str], None],
+    ) -> None:
+        """`lives` counts the workers that each post has had, in this and earlier commands."""
+        self._config = config
+        self._backend = backend
+        self._lives = lives
+        self._on_started, self._on_lost = on_started, on_lost
+        self._answers: queue.SimpleQueue[tuple[Worker | None, Future[Any], Then | None]] = queue.SimpleQueue()
+        self._workers: dict[tuple[Role, int], Worker] = {}
+        self.replacing = not backend.inline
+
+    def workers(self, *roles: Role) -> list[Worker]:
+        return [worker for (role, _), worker in self._workers.items() if role in roles or not roles]
+
+    def start(self, role: Role, number: int, failures: list[str] | None = None) -> None:
+        key = f"{role}-{number}"
+        post = Post(role, number, self._lives.get(key, 0))
+        self._lives[key] = post.life + 1
+        worker = self._workers[role, number] = Worker(post, self._backend.spawn(post), failures or [])
+
+        def started(facts: dict[str, Any]) -> None:
+            worker.facts |= facts
+            self._on_started(worker)
+
+        self.call(worker, "start", then=started)
+
+    def call(self, worker: Worker, method: str, *args: Any, then: Then | None = None) -> None:
+        self.expect(worker, worker.remote.call(method, *args), then)
+
+    def expect(self, worker: Worker | None, future: Future[Any], then: Then | None = None) -> None:
+        """Passes the result to `then`. A failure is the worker's, or without a worker the run's."""
+        if worker is not None:
+            if not worker.calls:
+                worker.heard_at = time.monotonic()
+            worker.calls += 1
+        future.add_done_callback(lambda done: self._answers.put((worker, done, then)))
+
+    def poll(self, seconds: float) -> None:
+        """Waits that long for an answer, and handles all that have come."""
+        try:
+            self._handle(*self._answers.get(timeout=seconds))
+            while True:
+                self._handle(*self._answers.get_nowait())
+        except queue.Empty:
+            return
+
+    def patrol(self) -> None:
+        """Finds the hung, and asks the idle for a sign of life."""
+        for worker in self.workers():
+            limit = self._config.hang_seconds if worker.ready else self._config.stall_seconds
+            if worker.gone:
+                continue
+            if worker.silent_seconds > limit and not self._backend.inline:
+                self._lose(worker, f"hung: it gave no answer for {limit:g} s")
+            elif not worker.calls:
+                self.call(worker, "ping")
+
+    def kill_all(self) -> None:
+        for worker in self.workers():
+            worker.gone = True
+            self._backend.kill(worker.remote)
+
+    def _handle(self, worker: Worker | None, future: Future[Any], then: Then | None) -> None:
+        if worker is not None:
+            if worker.gone:
+                return
+            worker.calls -= 1
+            worker.heard_at = time.monotonic()
+        error = future.exception()
+        if error is None:
+            if then is not None:
+                then(future.result())
+        elif worker is None or isinstance(error, RaybowError) or self._backend.inline:
+            if worker is not None:
+                worker.ready = False
+            raise error
+        elif isinstance(error, WorkerLost):
+            self._lose(worker, "died: its process was killed or crashed")
+        else:
+            self._lose(worker, f"failed:\n{error}")
+
+    def _lose(self, worker: Worker, fate: str) -> None:
+        worker.gone, worker.ready, worker.calls = True, False, 0
+        self._backend.kill(worker.remote)
+        pid = f" (pid {worker.facts['pid']})" if "pid" in worker.facts else ""
+        failures = [*worker.failures, f"{str(worker).capitalize()}{pid} {fate}"]
+        if len(failures) > self._config.max_restarts and self.replacing:
+            raise RunError(
+                f"{failures[0]}\nIt failed {len(failures)} time(s) in a row, and supervision.max_restarts is "
+                f"{self._config.max_restarts}. The workers' own output is in the run's logs folder."
+            )
+        self._on_lost(worker, failures[-1])
+        if self.replacing:
+            self.start(worker.post.role, worker.post.number, failures)

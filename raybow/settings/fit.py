@@ -1,0 +1,88 @@
+"""Refuses a plan that does not fit this machine's memory, or what a run has stored."""
+
+import contextlib
+from pathlib import Path
+
+import psutil
+
+from raybow.common.architecture import Architecture
+from raybow.common.config import Config
+from raybow.common.errors import UsageError
+from raybow.common.specs import EnvSpec
+from raybow.replay.layout import Layout
+from raybow.settings.keys import flatten
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+# The weights depend on the first group, and the stored transitions and priorities on the second.
+SHAPING_KEYS = (
+    *("env.frame_stack", "network.hidden", "network.torso", "network.layer_norm"),
+    *("agent.atoms", "agent.distributional", "agent.dueling", "agent.noisy", "agent.v_min", "agent.v_max"),
+    *("agent.discount", "agent.n_step", "agent.reward_clip", "replay.priority_exponent"),
+)
+
+
+def replay_bytes(config: Config, spec: EnvSpec) -> int:
+    return Layout.of_shard(config, spec).bytes * config.replay.shards
+
+
+def size_text(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
+
+
+def require_memory(config: Config, spec: EnvSpec) -> None:
+    memory = psutil.virtual_memory().total
+    for limit in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            memory = min(memory, int(Path(limit).read_text()))
+    needed = replay_bytes(config, spec)
+    if needed > 0.9 * memory:
+        fitting = int(config.replay.capacity * 0.6 * memory / needed)
+        raise UsageError(
+            f"A replay.capacity of {config.replay.capacity:,} needs {size_text(needed)} of memory, and this "
+            f"machine has {size_text(memory)} in all. About {fitting:,} would fit."
+        )
+
+
+def require_same_spec(stored: EnvSpec, spec: EnvSpec, whose: str) -> None:
+    if stored.actions != spec.actions:
+        raise UsageError(
+            f"The environment's actions differ from those of {whose}: {spec.actions} against {stored.actions}."
+        )
+    before, now = ({entry.name: entry for entry in each.entries} for each in (stored, spec))
+    for name in before | now:
+        if before.get(name) != now.get(name):
+            raise UsageError(
+                f"Observation entry {name!r} differs from that of {whose}: "
+                f"{now.get(name, 'missing')} against {before.get(name, 'missing')}."
+            )
+
+
+def require_resumable(stored: dict, config: Config) -> None:
+    """`stored` is the config that the checkpoint was made with."""
+    before, now = flatten(stored), flatten(config.model_dump(mode="json", by_alias=True))
+    for key in SHAPING_KEYS:
+        moved_file = key == "network.torso" and ":" in before[key] and ":" in now[key]
+        if before[key] != now[key] and not moved_file:
+            raise UsageError(
+                f"{key} cannot change on resume: the stored state was made with {before[key]}, not {now[key]}. "
+                "Start a new run instead."
+            )
+
+
+def require_same_network(stored: Architecture, architecture: Architecture, whose: str) -> None:
+    keys = {
+        "frame_stack": "env.frame_stack",
+        "hidden": "network.hidden",
+        "layer_norm": "network.layer_norm",
+        "atoms": "agent.atoms",
+        "dueling": "agent.dueling",
+        "noisy": "agent.noisy",
+    }
+    for field, key in keys.items():
+        if (before := getattr(stored, field)) != (now := getattr(architecture, field)):
+            raise UsageError(f"{key} is {now}, but {whose} was made with {before}. Set it to that.")
+    if stored.custom_torso != architecture.custom_torso or any(
+        stored.torso_of(entry) != architecture.torso_of(entry) for entry in stored.spec.inputs
+    ):
+        raise UsageError(f"network.torso is {architecture.torso}, but {whose} was made with {stored.torso}.")

@@ -1,0 +1,94 @@
+"""Settings as a flat mapping from dotted keys, and the way from there to a `Config`."""
+
+import copy
+import difflib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+
+from raybow.common.config import Config
+from raybow.common.errors import UsageError
+
+Settings = dict[str, Any]
+_KWARGS = "env.kwargs"
+
+
+def _fields(model: type[BaseModel], prefix: str) -> Iterator[tuple[str, FieldInfo]]:
+    for name, field in model.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from _fields(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + (field.alias or name), field
+
+
+FIELDS = dict(_fields(Config, ""))
+_SECTIONS = {key.partition(".")[0] for key in FIELDS if "." in key}
+
+
+def flatten(nested: Mapping[Any, Any]) -> Settings:
+    """Accepts sections, dotted keys or a mix. An unknown key is an error, and so is one given twice."""
+    settings: Settings = {}
+    for key, value in _leaves(nested, ""):
+        if key in settings:
+            raise UsageError(f"The key {key} is given twice. Keep one.")
+        settings[key] = value
+    return settings
+
+
+def _leaves(nested: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in nested.items():
+        key = f"{prefix}{name}"
+        if key == _KWARGS and value is None:
+            yield key, {}
+        elif key in FIELDS or key.startswith(_KWARGS + "."):
+            yield key, value
+        elif key == "env" and isinstance(value, str):
+            yield "env.id", value
+        elif isinstance(value, Mapping) and (value or key in _SECTIONS):
+            yield from _leaves(value, key + ".")
+        elif key not in _SECTIONS:
+            raise UsageError(f"Unknown key {key}. Did you mean {_nearest(key)}?")
+        elif value is not None:
+            example = next(known for known in FIELDS if known.startswith(key + "."))
+            raise UsageError(f"{key} is a section, not a value. Set one of its keys, such as {example}.")
+
+
+def _nearest(key: str) -> str:
+    def likeness(known: str) -> float:
+        pairs = (key, known), (key.rpartition(".")[2], known.rpartition(".")[2])
+        return sum(difflib.SequenceMatcher(None, a[:100].lower(), b).ratio() for a, b in pairs)
+
+    return max(FIELDS, key=likeness)
+
+
+def to_config(settings: Settings) -> Config:
+    nested: dict[str, Any] = {}
+    for key in sorted(settings, key=lambda key: key.count(".")):
+        *sections, name = key.split(".")
+        place = nested
+        for section in sections:
+            place = place.setdefault(section, {})
+            if not isinstance(place, dict):
+                raise UsageError(f"Cannot set {key}, since {section} is no mapping.")
+        place[name] = copy.deepcopy(settings[key])
+    try:
+        return Config.model_validate(nested)
+    except ValidationError as error:
+        raise UsageError(_explain(error)) from None
+
+
+def _explain(error: ValidationError) -> str:
+    """One line per key. A key that takes several kinds of value has one complaint for each kind."""
+    complaints: dict[str, list[str]] = {}
+    for problem in error.errors():
+        path = [str(part) for part in problem["loc"]]
+        key = next((key for key in (".".join(path[:2]), *path[:1]) if key in FIELDS), None)
+        message = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
+        subject = f"{key} cannot be {problem['input']!r:.80}: " if key else ""
+        complaints.setdefault(subject, []).append(message)
+    return "\n".join(
+        subject + ", or ".join(messages).replace(", or it must be", ", or") + "."
+        for subject, messages in complaints.items()
+    )

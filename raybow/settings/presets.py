@@ -1,0 +1,82 @@
+"""The presets, and the defaults that follow from an environment's specs."""
+
+from raybow.common.architecture import natural_torso
+from raybow.common.specs import EnvSpec
+from raybow.settings.keys import Settings
+
+_GRIDS: Settings = {
+    "steps": 1_000_000,
+    "agent.batch_size": 32,
+    "agent.learning_rate": 2.5e-4,
+    "agent.target_period_updates": 250,
+    "exploration.decay_steps": 100_000,
+    "exploration.epsilon_end": "auto",
+    "replay.capacity": 250_000,
+    "replay.min_size": 5_000,
+    "replay.samples_per_insert": 8.0,
+    "replay.importance_exponent": 0.5,
+    "network.hidden": [128],
+    "actors.envs_per_actor": 32,
+    "eval.period_steps": 25_000,
+}
+
+_PIXELS: Settings = _GRIDS | {
+    "replay.min_size": 2_000,
+    "exploration.decay_steps": 20_000,
+    "network.hidden": [512],
+    "actors.envs_per_actor": 8,
+    "actors.chunk_steps": 64,
+    "learner.block_updates": 8,
+    "learner.report_period_updates": 128,
+    "eval.period_steps": 10_000,
+}
+
+PRESETS: dict[str, Settings] = {
+    "cartpole": {
+        "env.id": "CartPole-v1",
+        "steps": 200_000,
+        "exploration.decay_steps": 5_000,
+        "eval.period_steps": 2_000,
+        "stop.return": 475.0,
+    },
+    "minatar": _GRIDS | {"env.id": "MinAtar/Breakout-v0", "network.torso": "minatar"},
+    # Hessel et al. (2018), with the sticky actions of Machado et al. (2018).
+    "atari": {
+        "env.id": "ALE/Pong-v5",
+        "env.frame_stack": 4,
+        "steps": 50_000_000,
+        "agent.cut_returns": False,
+        "agent.batch_size": 32,
+        "agent.learning_rate": 6.25e-5,
+        "agent.adam_epsilon": 1.5e-4,
+        "agent.target_period_updates": 2_000,
+        "agent.v_min": -10.0,
+        "agent.v_max": 10.0,
+        "agent.reward_clip": 1.0,
+        "exploration.decay_steps": 0,
+        "replay.capacity": 1_000_000,
+        "replay.min_size": 20_000,
+        "replay.samples_per_insert": 8.0,
+        "replay.importance_exponent": 0.4,
+        "replay.importance_steps": 50_000_000,
+        "network.hidden": [512],
+        "network.torso": "nature",
+        "network.layer_norm": False,
+        "actors.envs_per_actor": 4,
+        "actors.chunk_steps": 100,
+        "learner.block_updates": 8,
+        "learner.publish_period_updates": 96,
+        "learner.report_period_updates": 128,
+        "eval.period_steps": 250_000,
+        "eval.max_episode_steps": 27_000,
+        "checkpoint.period_seconds": 300.0,
+    },
+}
+
+ONLY_FOR_ITS_OWN_ENV = ("stop.return",)
+
+
+def defaults_for(spec: EnvSpec) -> Settings:
+    """What differs, for this kind of observation, from the defaults for vectors."""
+    torsos = {natural_torso(entry) for entry in spec.inputs}
+    return _PIXELS if "nature" in torsos else _GRIDS if "minatar" in torsos else {}

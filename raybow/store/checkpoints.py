@@ -1,0 +1,132 @@
+"""A run's checkpoints: writes new ones, finds the newest whole one, and keeps the last two."""
+
+import contextlib
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from raybow.common.errors import UsageError
+from raybow.common.messages import Chunk, Snapshot
+from raybow.store.checkpoint import MANIFEST, Checkpoint, checksum, manifest_bytes
+from raybow.store.files import Damaged, pack, write_whole, writing
+from raybow.store.segments import to_segment
+
+Ask = Callable[..., Any]
+"""Calls a method of one shard, and waits for the answer."""
+
+_SEGMENT_BYTES = 8 * 2**20
+_CHUNKS_PER_REQUEST = 64  # so that the shard is never kept from the learner for long
+
+
+class Checkpoints:
+    """A checkpoint exists once its manifest does, and that is written last.
+
+    Chunks never change, so each is written once, into a segment file that later checkpoints share.
+    """
+
+    def __init__(self, run_directory: Path) -> None:
+        self._root = run_directory / "checkpoints"
+        self.newest: Checkpoint | None = None
+
+    def open(self, tell: Callable[[str], None]) -> Checkpoint | None:
+        """Finds the newest whole checkpoint. Failing that, one that lacks only a part of its replay."""
+        folders = [folder for folder in self._folders() if (folder / MANIFEST).exists()]
+        self.newest, salvage, faults = None, None, []
+        for folder in reversed(folders):
+            try:
+                checkpoint = Checkpoint(folder)
+                checkpoint.verify()
+                if damaged := checkpoint.damaged_segments():
+                    salvage = salvage or (checkpoint, damaged)
+                    raise Damaged(f"{damaged[0]} is missing or does not match its checksum")
+            except Damaged as error:
+                faults.append(f"Checkpoint {folder.name} is damaged: {error}.")
+                continue
+            if faults:
+                tell(f"{' '.join(faults)} Falling back to checkpoint {folder.name}.")
+            self.newest = checkpoint
+            return checkpoint
+        if salvage:
+            self.newest, damaged = salvage
+            self.newest.segments = {
+                name: sum_ for name, sum_ in self.newest.segments.items() if name not in damaged
+            }
+            tell(
+                f"{' '.join(faults)} Using checkpoint {self.newest.folder.name} without that part of the replay."
+            )
+        elif faults:
+            raise UsageError(f"{' '.join(faults)} No whole checkpoint is left in {self._root}.")
+        return self.newest
+
+    def write(self, run: dict[str, Any], parts: dict[str, Snapshot], shards: Sequence[Ask]) -> None:
+        """Stores the driver's values, the workers' snapshots by name, and the shards' content."""
+        number = max((int(folder.name) for folder in self._folders()), default=0) + 1
+        folder = self._root / f"{number:08}"
+        try:
+            with writing(folder):
+                folder.mkdir(parents=True)
+            homes = self._stored_chunks()
+            known = dict(self.newest.segments) if self.newest else {}
+            parts, segments = dict(parts), {}
+            for index, ask in enumerate(shards):
+                values, arrays = ask("snapshot")
+                ids = arrays["ids"].tolist()
+                new = [chunk_id for chunk_id in ids if chunk_id not in homes]
+                for count, chunks in enumerate(_export(ask, new, values["chunk_bytes"])):
+                    name = f"replay/{folder.name}-{count:06}-{index}.npz"
+                    known[name] = self._put(name, to_segment(chunks))
+                    homes |= dict.fromkeys(chunks, name)
+                used = sorted({homes[chunk_id] for chunk_id in ids if chunk_id in homes})
+                numbers = {name: number for number, name in enumerate(used)}
+                # -1 marks a chunk that was evicted before it could be fetched.
+                places = np.array([numbers.get(homes.get(chunk_id, ""), -1) for chunk_id in ids], np.int32)
+                parts[f"replay-{index}"] = Snapshot(values | {"segments": used}, arrays | {"homes": places})
+                segments |= {name: known[name] for name in used}
+            files = {
+                (file := f"{folder.name}/{name}.npz"): self._put(file, part) for name, part in parts.items()
+            }
+            body = {"run": run, "shards": len(shards), "files": files, "segments": segments}
+            write_whole(folder / MANIFEST, manifest_bytes(body))
+        except Exception:
+            for segment in self._root.glob(f"replay/{folder.name}-*"):
+                segment.unlink()
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        previous, self.newest = self.newest, Checkpoint(folder)
+        self._prune([kept for kept in (previous, self.newest) if kept])
+
+    def _stored_chunks(self) -> dict[int, str]:
+        with contextlib.suppress(Damaged):  # Then everything is written afresh.
+            return self.newest.homes() if self.newest else {}
+        return {}
+
+    def _put(self, name: str, snapshot: Snapshot) -> str:
+        content = pack(snapshot)
+        write_whole(self._root / name, content)
+        return checksum(content)
+
+    def _folders(self) -> list[Path]:
+        return sorted(folder for folder in self._root.glob("*") if folder.name.isdecimal())
+
+    def _prune(self, kept: list[Checkpoint]) -> None:
+        with writing(self._root):
+            for folder in set(self._folders()) - {checkpoint.folder for checkpoint in kept}:
+                (folder / MANIFEST).unlink(missing_ok=True)
+                shutil.rmtree(folder)
+            for segment in self._root.glob("replay/*"):
+                if not any(f"replay/{segment.name}" in checkpoint.segments for checkpoint in kept):
+                    segment.unlink()
+
+
+def _export(ask: Ask, ids: list[int], chunk_bytes: int) -> Iterator[dict[int, Chunk]]:
+    """Fetches chunks from a shard, a segment's worth at a time."""
+    per_segment = max(1, _SEGMENT_BYTES // chunk_bytes)
+    for start in range(0, len(ids), per_segment):
+        members, chunks = ids[start : start + per_segment], {}
+        for first in range(0, len(members), _CHUNKS_PER_REQUEST):
+            chunks |= ask("export", members[first : first + _CHUNKS_PER_REQUEST])
+        if chunks:
+            yield chunks

@@ -1,0 +1,82 @@
+"""Files that are whole or absent, and that hold data only."""
+
+import contextlib
+import errno
+import io
+import json
+import os
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from raybow.common.errors import RunError, UsageError
+from raybow.common.messages import Snapshot, prefixed, under
+
+FORMAT = 1
+"""The version of all that a run stores."""
+
+
+class Damaged(Exception):
+    """A stored file is missing, cut short or changed."""
+
+
+def require_known_format(version: int, what: object) -> None:
+    if version > FORMAT:
+        raise UsageError(
+            f"{what} has format {version}, and this raybow reads up to {FORMAT}. Upgrade raybow."
+        )
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turns a failure to write into a message."""
+    try:
+        yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        cause = (
+            f"the disk is full ({error.strerror}). Free some space" if full else f"{error.strerror}. Fix that"
+        )
+        raise RunError(
+            f"Cannot write {path}: {cause}, then resume. Earlier checkpoints are intact."
+        ) from None
+
+
+def write_whole(path: Path, content: bytes | memoryview, *, durable: bool = True) -> None:
+    """Replaces a file atomically. A `durable` one also outlives a power cut."""
+    partial = path.with_name(f".{path.name}.partial")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                file.write(content)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+        if durable:
+            folder = os.open(path.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+
+
+def pack(snapshot: Snapshot) -> memoryview:
+    """An `.npz` archive: `values` holds JSON as bytes, and the arrays are under `arrays/`."""
+    buffer = io.BytesIO()
+    values = np.frombuffer(json.dumps(snapshot.values).encode(), np.uint8)
+    np.savez(buffer, allow_pickle=False, values=values, **prefixed("arrays/", snapshot.arrays))
+    return buffer.getbuffer()
+
+
+def unpack(content: bytes) -> Snapshot:
+    try:
+        with np.load(io.BytesIO(content), allow_pickle=False) as archive:
+            return Snapshot(json.loads(archive["values"].tobytes()), under("arrays/", dict(archive)))
+    except (zipfile.BadZipFile, ValueError, KeyError, EOFError, OSError) as error:
+        raise Damaged(str(error)) from None

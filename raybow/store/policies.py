@@ -1,0 +1,65 @@
+"""A run's best and latest policy, each in one file that needs nothing else to load."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from raybow.common.architecture import Architecture
+from raybow.common.errors import UsageError
+from raybow.common.messages import Arrays, Snapshot, Weights
+from raybow.store.files import FORMAT, Damaged, pack, require_known_format, unpack, write_whole
+
+
+class StoredPolicy(NamedTuple):
+    architecture: Architecture
+    arrays: Arrays
+    eval_return: float | None
+
+
+def _path(directory: Path, which: str) -> Path:
+    return directory / "policies" / f"{which}.npz"
+
+
+def read_policy(directory: Path, which: str) -> StoredPolicy:
+    """Until a first evaluation has ended, the latest policy is also the best."""
+    if which not in ("best", "latest"):
+        raise UsageError(f"checkpoint must be 'best' or 'latest', not {which!r}.")
+    path = next((path for name in (which, "latest") if (path := _path(directory, name)).exists()), None)
+    if path is None:
+        if not (directory / "config.yaml").exists():
+            raise UsageError(f"{directory} is no run directory. Name the one that `raybow train` printed.")
+        raise UsageError(f"The run in {directory} has no policy yet. It gets one with its first evaluation.")
+    try:
+        values, arrays = unpack(path.read_bytes())
+    except Damaged as error:
+        raise UsageError(
+            f"The policy {path} is damaged ({error}). Try the other of best and latest."
+        ) from None
+    require_known_format(values["format"], path)
+    return StoredPolicy(Architecture.model_validate(values["architecture"]), arrays, values["eval_return"])
+
+
+class PolicyWriter:
+    def __init__(self, directory: Path, architecture: Architecture) -> None:
+        self._directory = directory
+        self._architecture = architecture.model_dump(mode="json")
+        self._latest = (-1, -1)
+        try:
+            self._best = read_policy(directory, "best").eval_return
+        except UsageError:
+            self._best = None
+
+    def offer(self, weights: Weights, eval_return: float | None = None) -> None:
+        """Stores the weights as the latest if they are, and as the best if they scored so. A tie goes to them."""
+        values: dict[str, Any] = {
+            "format": FORMAT,
+            "architecture": self._architecture,
+            "updates": weights.version[1],
+            "eval_return": eval_return,
+        }
+        content = pack(Snapshot(values, weights.arrays))
+        if eval_return is not None and (self._best is None or eval_return >= self._best):
+            write_whole(_path(self._directory, "best"), content)
+            self._best = eval_return
+        if weights.version > self._latest:
+            write_whole(_path(self._directory, "latest"), content)
+            self._latest = weights.version

@@ -1,0 +1,122 @@
+"""A run's directory: who owns it, and its config, status, metrics and log."""
+
+import contextlib
+import fcntl
+import json
+import time
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from raybow.common.config import Config
+from raybow.common.errors import UsageError
+from raybow.settings import yaml_text
+from raybow.store.files import write_whole, writing
+
+_RUN_FILES = ("config.yaml", "status.json", "metrics.jsonl", "checkpoints", "policies")
+
+
+class RunDirectory:
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().absolute()
+        self.config = self.path / "config.yaml"
+        self.logs = self.path / "logs"
+        self._status = self.path / "status.json"
+        self._metrics = self.path / "metrics.jsonl"
+        self._lock = self.path / ".lock"
+
+    def require_run(self) -> None:
+        if not self.config.is_file():
+            raise UsageError(f"{self.path} is no run directory: it has no config.yaml.")
+
+    def require_no_run(self) -> None:
+        if self._in_use():
+            raise self._in_use_error()
+        if found := next((name for name in _RUN_FILES if (self.path / name).exists()), None):
+            raise UsageError(
+                f"{self.path} already holds a run (it has {found}). Choose another --out, or continue that run "
+                "with `raybow resume`."
+            )
+
+    @contextlib.contextmanager
+    def owned(self) -> Iterator[None]:
+        """Creates the directory and holds its lock. The system frees the lock however the process ends."""
+        try:
+            self.logs.mkdir(parents=True, exist_ok=True)
+            lock = self._lock.open("a")
+        except OSError as error:
+            raise UsageError(f"Cannot use {self.path} as a run directory: {error.strerror}.") from None
+        with lock:
+            deadline = time.monotonic() + 0.5  # `raybow status` holds the lock for an instant.
+            while not _try_lock(lock, fcntl.LOCK_EX):
+                if time.monotonic() > deadline:
+                    raise self._in_use_error()
+                time.sleep(0.02)
+            try:
+                yield
+            finally:
+                fcntl.flock(lock, fcntl.LOCK_UN)  # A simulator's forked child may share the descriptor.
+
+    def write_config(self, config: Config) -> None:
+        write_whole(self.config, yaml_text.dump(config.to_dict()).encode())
+
+    def write_status(self, status: dict[str, Any]) -> None:
+        write_whole(self._status, json.dumps(status, indent=1).encode(), durable=False)
+
+    def read_status(self) -> dict[str, Any]:
+        """The last status written. A run that claims to be alive but has no owner is dead."""
+        self.require_run()
+        alive = self._in_use()
+        try:
+            status = json.loads(self._status.read_bytes())
+        except (OSError, ValueError):
+            status = {"state": "starting"}
+        if status["state"] in ("starting", "running") and not alive:
+            error = "The run is dead: its process ended without a word. `raybow resume` continues it."
+            status |= {"state": "failed", "dead": True, "error": error, "waiting": None, "workers": []}
+        return status
+
+    def add_metrics(self, row: dict[str, Any]) -> None:
+        with writing(self._metrics), self._metrics.open("a") as file:
+            file.write(json.dumps(row) + "\n")
+
+    def metrics_bytes(self) -> int:
+        return self._metrics.stat().st_size if self._metrics.exists() else 0
+
+    def rewind_metrics(self, size: int) -> None:
+        """Moves the rows of steps that a crash has undone to the logs, so that the rest make one curve."""
+        with writing(self._metrics), self._metrics.open("a+b") as file:
+            file.seek(size)
+            if undone := file.read():
+                with (self.logs / "undone-metrics.jsonl").open("ab") as aside:
+                    aside.write(undone)
+                file.truncate(size)
+
+    def log(self, message: str) -> None:
+        # A full disk is reported by the writes that matter.
+        with (
+            contextlib.suppress(OSError),
+            (self.logs / "run.log").open("a", errors="backslashreplace") as file,
+        ):
+            file.write(f"{datetime.now():%Y-%m-%d %H:%M:%S} {message}\n")
+
+    def _in_use(self) -> bool:
+        try:
+            with self._lock.open() as lock:
+                return not _try_lock(lock, fcntl.LOCK_SH)
+        except OSError:
+            return False
+
+    def _in_use_error(self) -> UsageError:
+        return UsageError(
+            f"{self.path} is in use by a run that is going on. Stop that one first, or wait for it."
+        )
+
+
+def _try_lock(file: Any, kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,77 @@
+"""The text that `raybow status` and `raybow check` print."""
+
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any
+
+from raybow.actors.envs.check import CheckReport
+from raybow.progress import duration, number
+from raybow.settings.fit import replay_bytes, size_text
+from raybow.settings.resolve import Plan
+
+
+def _table(rows: list[tuple[str, str]]) -> str:
+    width = max(len(label) for label, _ in rows)
+    return "\n".join(f"{label:{width}}  {text}" for label, text in rows)
+
+
+def status_text(status: dict[str, Any]) -> str:
+    rows = [("state", "dead" if status.get("dead") else status["state"])]
+    if "env_steps" in status:
+        rows += [
+            ("environment", status["env"]),
+            ("time", duration(status["seconds"])),
+            ("steps", f"{status['env_steps']:,} of {status['steps']:,}"),
+            ("updates", f"{status['updates']:,}"),
+            ("replay", f"{status['replay_size']:,} transitions"),
+            ("eval return", number(status["eval_return"])),
+            ("restarts", f"{status['restarts']:,} of workers, {status['env_faults']:,} of environments"),
+        ]
+    rows += [
+        (label, status[key]) for label, key in (("now", "waiting"), ("error", "error")) if status.get(key)
+    ]
+    if status["state"] in ("starting", "running"):
+        rows += [
+            (f"{w['role']} {w['index']}", f"pid {w['pid']} on {w['device']}")
+            for w in status.get("workers", [])
+        ]
+    return _table(rows)
+
+
+def check_text(report: CheckReport, plan: Plan | None) -> str:
+    return _table(list(_check_rows(report, plan)))
+
+
+def _check_rows(report: CheckReport, plan: Plan | None) -> Iterator[tuple[str, str]]:
+    for entry in report.spec.entries:
+        bounds = f" in {entry.bounds[0]}..{entry.bounds[1]}" if entry.bounds else ""
+        yield "observation", f"{entry.name}: {entry.dtype} {entry.shape}{bounds}"
+    actions = report.spec.actions
+    ranges = ", ".join(
+        f"{low}..{high}" for part in actions.parts for low, high in zip(part.low, part.high, strict=True)
+    )
+    yield "actions", f"{actions.count} ({ranges})" + (", masked" if report.spec.masked else "")
+    yield (
+        "step rate",
+        f"{number(report.steps_per_second)} steps/s for one environment, over {report.steps} random steps",
+    )
+    yield (
+        "rewards",
+        f"{number(report.reward_min)} to {number(report.reward_max)}, "
+        f"mean magnitude {number(report.reward_mean_magnitude)}",
+    )
+    if lengths := report.episode_lengths:
+        yield (
+            "episodes",
+            f"{len(lengths)} ended, of length {min(lengths)} to {max(lengths)} (mean {number(fmean(lengths))}), "
+            f"mean return {number(fmean(report.episode_returns))}",
+        )
+    else:
+        yield "episodes", "none ended"
+    if plan is not None:
+        needed = size_text(replay_bytes(plan.config, plan.spec))
+        yield "replay memory", f"{needed} for a replay.capacity of {plan.config.replay.capacity:,}"
+    yield from (("note", note) for note in report.notes)
+    yield from (("FAULT", fault) for fault in report.faults)
+    if not report.faults:
+        yield "faults", "none found"
