@@ -168,7 +168,7 @@ class LearnerConfig(Section):
 class EvalConfig(Section):
     period_steps: Count = 5_000
     """Environment steps between evaluations. One more follows the last step."""
-    episodes: Count = 10
+    episodes: Count = 32
     """Episodes per evaluation, without noise or random actions."""
     max_episode_steps: Count = 10_000
     """An evaluation episode is cut off after this many steps."""

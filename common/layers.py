@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
+from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 
 Function = Callable[[tf.Tensor], tf.Tensor]
 
@@ -14,6 +16,26 @@ def _uniform(rng: np.random.Generator, fan_in: int, *shape: int) -> tf.Variable:
 
 def _constant(value: float, *shape: int) -> tf.Variable:
     return tf.Variable(np.full(shape, value, np.float32))
+
+
+def _computed(x: tf.Tensor) -> tf.Tensor:
+    """Keeps XLA from fusing the making of `x` into its users, where it would spoil their vectorisation."""
+    if not GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph()):
+        return x
+    return tf.grad_pass_through(lambda y: xla.optimization_barrier(y)[0])(x)
+
+
+@tf.custom_gradient
+def _product(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]]:
+    """`x @ kernel`, with a gradient that transposes the batch, which is small, and never the kernel."""
+
+    def gradient(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        dx = tf.transpose(_computed(kernel @ _computed(tf.transpose(dy))))
+        if x.shape[1] <= dy.shape[1] or (x.shape[0] or 0) < x.shape[1]:
+            return dx, _computed(tf.transpose(x)) @ dy
+        return dx, tf.transpose(_computed(_computed(tf.transpose(dy)) @ x))
+
+    return x @ kernel, gradient
 
 
 class Dense:
@@ -35,17 +57,18 @@ class Dense:
 
     def with_noise(self, noise: tf.Tensor | None) -> Function:
         """`noise` is `[noise_size]` for one draw that a batch shares, or `[B, noise_size]` for one per row."""
-        kernel, bias = self.variables["kernel"], self.variables["bias"]
+        kernel, bias = (tf.convert_to_tensor(self.variables[name]) for name in ("kernel", "bias"))
         if noise is None:
-            return lambda x: x @ kernel + bias
+            return lambda x: _product(x, kernel) + bias
         before, after = noise[..., : self._inputs], noise[..., self._inputs :]
         sigma = self.variables["kernel_sigma"]
         noisy_bias = bias + self.variables["bias_sigma"] * after
         if noise.shape.rank == 2:
             return lambda x: x @ kernel + ((x * before) @ sigma) * after + noisy_bias
         # A shared draw folds into the weights, which halves the matrix products.
-        noisy_kernel = kernel + sigma * (before[:, None] * after)
-        return lambda x: x @ noisy_kernel + noisy_bias
+        before, after = _computed(before), _computed(after)
+        noisy_kernel = _computed(kernel + sigma * (before[:, None] * after))
+        return lambda x: _product(x, noisy_kernel) + noisy_bias
 
 
 class LayerNorm:
@@ -86,5 +109,8 @@ class PatchConvolution(Convolution):
         offsets = [(i, j) for i in range(self._side) for j in range(self._side)]
         patches = tf.concat([x[:, i : i + height, j : j + width] for i, j in offsets], axis=-1)
         kernel = tf.reshape(self.variables["kernel"], [-1, filters])
-        convolved = tf.reshape(patches, [-1, kernel.shape[0]]) @ kernel
-        return tf.reshape(tf.nn.relu(convolved + self.variables["bias"]), [-1, *self.shape])
+        convolved = _product(tf.reshape(patches, [-1, kernel.shape[0]]), kernel)
+        # Rows as short as the filters are too short to vectorise.
+        rows = tf.reshape(convolved, [-1, height * width * filters])
+        bias = _computed(tf.reshape(tf.broadcast_to(self.variables["bias"], self.shape), [-1]))
+        return tf.reshape(tf.nn.relu(rows + bias), [-1, *self.shape])

@@ -60,11 +60,8 @@ def _project(supports: tf.Tensor, weights: tf.Tensor, target: tf.Tensor) -> tf.T
     to_upper = weights * tf.clip_by_value((supports - z_lower) / gap, 0.0, 1.0)
 
     row_start = tf.range(batch)[:, None] * atoms
-    masses = tf.math.unsorted_segment_sum(
-        tf.stack([weights - to_upper, to_upper]),
-        tf.stack([row_start + lower, row_start + upper]),
-        batch * atoms,
-    )
+    masses = tf.math.unsorted_segment_sum(weights - to_upper, row_start + lower, batch * atoms)
+    masses += tf.math.unsorted_segment_sum(to_upper, row_start + upper, batch * atoms)
     return tf.reshape(masses, [batch, atoms])
 
 

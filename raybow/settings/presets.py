@@ -17,6 +17,9 @@ _GRIDS: Settings = {
     "replay.importance_exponent": 0.5,
     "network.hidden": [128],
     "actors.envs_per_actor": 32,
+    "learner.block_updates": 64,
+    "learner.publish_period_updates": 128,
+    "learner.report_period_updates": 2_048,
     "eval.period_steps": 25_000,
 }
 
@@ -29,6 +32,7 @@ _PIXELS: Settings = _GRIDS | {
     "learner.block_updates": 8,
     "learner.report_period_updates": 128,
     "eval.period_steps": 10_000,
+    "eval.episodes": 8,
 }
 
 PRESETS: dict[str, Settings] = {
@@ -37,6 +41,7 @@ PRESETS: dict[str, Settings] = {
         "steps": 200_000,
         "exploration.decay_steps": 5_000,
         "eval.period_steps": 2_000,
+        "eval.episodes": 20,
         "stop.return": 475.0,
     },
     "minatar": _GRIDS | {"env.id": "MinAtar/Breakout-v0", "network.torso": "minatar"},
@@ -68,6 +73,7 @@ PRESETS: dict[str, Settings] = {
         "learner.publish_period_updates": 96,
         "learner.report_period_updates": 128,
         "eval.period_steps": 250_000,
+        "eval.episodes": 8,
         "eval.max_episode_steps": 27_000,
         "checkpoint.period_seconds": 300.0,
     },
