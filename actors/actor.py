@@ -9,7 +9,7 @@ import tensorflow as tf
 from dm_env import StepType
 
 from raybow.actors.envs.protocol import BatchedEnv, Steps
-from raybow.actors.exploration import Exploration, explore
+from raybow.actors.exploration import Exploration
 from raybow.actors.protocol import ORDER_SECONDS, ActOrder, ActReport
 from raybow.actors.writer import ChunkWriter
 from raybow.common import seeding
@@ -57,9 +57,12 @@ class Actor:
         def choose(observations: Stacks, noise: tf.Tensor) -> tf.Tensor:
             return best_actions(network.values(network.with_noise(noise)(observations)), observations)
 
-        self._choose = tf.function(choose, autograph=False).get_concrete_function(
-            network.signature(envs.size), tf.TensorSpec([envs.size, network.noise_size])
+        self._choose = network.trace(
+            choose, network.signature(envs.size), tf.TensorSpec([envs.size, network.noise_size])
         )
+        self._choose(
+            network.blank(envs.size), np.zeros([envs.size, network.noise_size], np.float32)
+        )  # Compiles it.
 
     def connect(self, shards: Shards) -> None:
         self._shards = shards
@@ -73,11 +76,10 @@ class Actor:
             with contextlib.suppress(WorkerLost):  # Play on with the weights at hand.
                 self._network.saver.from_arrays(None, order.weights.fetch().arrays)
                 self._version = order.weights.version
-        epsilons = self._exploration.epsilons(order.progress)
         steps, chunk = 0, None
         returns: list[float] = []
         while chunk is None and steps < order.most_steps and time.monotonic() < deadline:
-            actions, explored, latest = self._play(epsilons)
+            actions, explored, latest = self._play(order.progress)
             chunk = self._writer.add(actions, explored, latest)
             first = latest.step_type == StepType.FIRST.value
             self._steps = latest
@@ -107,7 +109,7 @@ class Actor:
     def close(self) -> None:
         self._envs.close()
 
-    def _play(self, epsilons: np.ndarray) -> tuple[np.ndarray, np.ndarray, Steps]:
+    def _play(self, progress: int) -> tuple[np.ndarray, np.ndarray, Steps]:
         """Returns the actions, which of them were exploratory, and what came of them."""
         actions, explored = np.zeros(self._envs.size, np.int64), np.zeros(self._envs.size, bool)
         if self._steps is None:
@@ -115,7 +117,8 @@ class Actor:
         if (self._steps.step_type != StepType.LAST.value).any():
             best = self._choose(self._stacks, self._network.draw_noise(self._rng, self._envs.size)).numpy()
             legal = self._steps.observation.get(MASK, self._all_legal).reshape(self._all_legal.shape)
-            actions = explore(self._rng, best, epsilons, legal)
+            first = self._steps.step_type == StepType.FIRST.value
+            actions = self._exploration.choose(self._rng, progress, best, legal, first)
             explored = actions != best
         return actions, explored, self._envs.step(actions)
 

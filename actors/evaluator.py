@@ -21,6 +21,7 @@ class Evaluator:
         self._envs = envs
         self._network = network
         self._policy = Policy(network)
+        self._policy.best_actions(network.blank(envs.size))  # Compiles it, which must not look like a hang.
         self._playing: Generator[None, None, Evaluation]
 
     def begin(self, weights: SharedWeights) -> EvalReport | None:

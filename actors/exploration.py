@@ -1,4 +1,4 @@
-"""Random actions: how often each environment takes one, and which."""
+"""Random actions: how often each environment takes one, which, and for how long."""
 
 import numpy as np
 
@@ -11,7 +11,11 @@ def apex_ladder(count: int) -> np.ndarray:
 
 
 class Exploration:
-    """The epsilons of one actor's environments. Each environment of the run has a rung of the ladder."""
+    """Explores in one actor's environments. Each environment of the run has a rung of the ladder.
+
+    While epsilon decays, a random action is held for a heavy-tailed number of steps (Dabney et al., 2021).
+    Independent ones mostly cancel out, and never swing a pendulum up or cross a road.
+    """
 
     def __init__(self, config: ExplorationConfig, *, noisy: bool, actor: int, actors: int, envs: int) -> None:
         self._config = config
@@ -19,16 +23,25 @@ class Exploration:
             self._end = np.full(envs, config.epsilon_end)
         else:
             self._end = np.zeros(envs) if noisy else apex_ladder(actors * envs)[actor::actors]
+        self._held = np.zeros(envs, np.int64)
+        self._steps_left = np.zeros(envs, np.int64)
 
-    def epsilons(self, steps: int) -> np.ndarray:
+    def epsilons(self, progress: int) -> np.ndarray:
         config = self._config
-        left = max(0.0, 1 - steps / config.decay_steps) if config.decay_steps else 0.0
+        left = max(0.0, 1 - progress / config.decay_steps) if config.decay_steps else 0.0
         return self._end + left * (config.epsilon_start - self._end)
 
-
-def explore(
-    rng: np.random.Generator, best: np.ndarray, epsilons: np.ndarray, legal: np.ndarray
-) -> np.ndarray:
-    """Replaces each action, with its chance, by one drawn evenly from those that are `legal [N, actions]`."""
-    random = np.where(legal, rng.random(legal.shape), -1).argmax(axis=1)
-    return np.where(rng.random(len(best)) < epsilons, random, best)
+    def choose(
+        self, rng: np.random.Generator, progress: int, best: np.ndarray, legal: np.ndarray, first: np.ndarray
+    ) -> np.ndarray:
+        """The actions to play. `legal` is `[N, actions]`, and `first` marks the episodes that just began."""
+        envs = len(best)
+        holding = (self._steps_left > 0) & ~first & legal[np.arange(envs), self._held]
+        starting = ~holding & (rng.random(envs) < self.epsilons(progress))
+        self._steps_left *= holding
+        if starting.any():
+            longest = self._config.longest_hold_steps if progress < self._config.decay_steps else 1
+            self._held[starting] = np.where(legal, rng.random(legal.shape), -1).argmax(axis=1)[starting]
+            self._steps_left[starting] = np.minimum(rng.zipf(2, envs), longest)[starting]
+        self._steps_left -= holding | starting
+        return np.where(holding | starting, self._held, best)

@@ -8,8 +8,7 @@ import time
 
 import numpy as np
 
-from raybow.common.tensorflow_setup import import_tensorflow
-from raybow.runtime.roles import learner_threads
+from raybow.runtime.roles import import_tensorflow_for
 from raybow.settings import yaml_text
 from raybow.settings.resolve import resolve
 
@@ -19,7 +18,7 @@ SECONDS = 5
 def main(preset: str, *assignments: str) -> None:
     overrides = {key: yaml_text.parse(value, key) for key, value in (a.split("=", 1) for a in assignments)}
     plan = resolve(preset, None, overrides)
-    import_tensorflow(learner_threads(plan))
+    import_tensorflow_for(plan, "learner")
     import tensorflow as tf
 
     from raybow.common.network import Network

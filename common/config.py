@@ -35,7 +35,7 @@ class EnvConfig(Section):
     """A Gymnasium id, `bsuite:ID`, `file.py:name`, `package.module:name` or `rpc://host:port`."""
     kwargs: dict[str, Any] = {}
     """Arguments for the environment's factory."""
-    frame_stack: Count = Field(1, le=64)
+    frame_stack: Count = Field(default=1, le=64)
     """How many of the latest observations the network sees. Atari games get 4."""
 
     @field_validator("kwargs")
@@ -51,11 +51,11 @@ class EnvConfig(Section):
 class AgentConfig(Section):
     discount: Share = 0.99
     """The discount per step. An environment's own discount multiplies it."""
-    n_step: Count = Field(3, le=100)
+    n_step: Count = Field(default=3, le=100)
     """Steps of real reward in a target. 1 switches n-step returns off."""
     cut_returns: bool = True
     """End an n-step return early at a random exploratory action, so that it does not bias the values."""
-    batch_size: Count = Field(64, le=65_536)
+    batch_size: Count = Field(default=64, le=65_536)
     """Transitions per update."""
     learning_rate: Positive = 1e-3
     """Adam's step size."""
@@ -63,7 +63,7 @@ class AgentConfig(Section):
     """Adam's epsilon."""
     target_period_updates: Count = 100
     """Updates between copies to the target network."""
-    atoms: Count = Field(51, ge=2, le=1001)
+    atoms: Count = Field(default=51, ge=2, le=1001)
     """Atoms of the return distribution."""
     v_min: float | Auto = "auto"
     """The lowest return that the network can predict. `auto` follows the returns seen."""
@@ -79,6 +79,8 @@ class AgentConfig(Section):
     """Explore through noisy dense layers."""
     noise_scale: Positive = 0.5
     """The noisy layers' first noise, sigma zero in the paper."""
+    average_updates: Natural = 250
+    """The policy that is evaluated and stored averages the weights over about this many updates."""
     reward_clip: Positive | None = None
     """Learn from rewards clipped to plus or minus this. Reported returns stay unclipped."""
 
@@ -96,10 +98,12 @@ class ExplorationConfig(Section):
     """That chance after the decay. `auto`: 0 with noisy layers, the Ape-X ladder without."""
     decay_steps: Natural = 20_000
     """Environment steps over which the chance falls."""
+    longest_hold_steps: Count = 100
+    """Until then, a random action is held for n steps with a chance of about 1/n², up to this many."""
 
 
 class ReplayConfig(Section):
-    capacity: Count = Field(100_000, le=2**40)
+    capacity: Count = Field(default=100_000, le=2**40)
     """Transitions, over all shards."""
     min_size: Count = 1_000
     """Transitions stored before learning starts."""
@@ -113,7 +117,7 @@ class ReplayConfig(Section):
     """Environment steps over which that exponent rises to 1. With 0 it stays."""
     first_priorities: Literal["max", "actor"] = "max"
     """A new transition gets the recent maximum, or its loss as the actor computes it."""
-    shards: Count = Field(1, le=256)
+    shards: Count = Field(default=1, le=256)
     """Replay processes."""
 
     @property
@@ -138,11 +142,11 @@ class NetworkConfig(Section):
 
 
 class ActorsConfig(Section):
-    count: Count = Field(1, le=4096)
+    count: Count = Field(default=1, le=4096)
     """Actor processes."""
-    envs_per_actor: Count = Field(8, le=4096)
+    envs_per_actor: Count = Field(default=16, le=4096)
     """Environments that an actor steps per network call. 1 if a process can hold only one."""
-    chunk_steps: Count = Field(16, le=10_000)
+    chunk_steps: Count = Field(default=16, le=10_000)
     """Steps of each environment that travel to the replay together."""
     concurrent: bool | Auto = "auto"
     """Step an actor's environments on threads. `auto` does so if they mostly wait."""
@@ -153,7 +157,7 @@ class ActorsConfig(Section):
 
 
 class LearnerConfig(Section):
-    block_updates: Count = Field(32, le=1024)
+    block_updates: Count = Field(default=32, le=1024)
     """Updates per compiled call and per request to the replay."""
     publish_period_updates: Count = 32
     """Updates between new weights for the actors."""
@@ -191,7 +195,7 @@ class SupervisionConfig(Section):
 
 
 class StopConfig(Section):
-    target: float | None = Field(None, alias="return")
+    target: float | None = Field(default=None, alias="return")
     """Stop once an evaluation's mean return reaches this."""
     seconds: Positive | None = None
     """Stop after this many seconds of training in one command."""
@@ -214,7 +218,7 @@ class Config(Section):
     eval: EvalConfig = EvalConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     supervision: SupervisionConfig = SupervisionConfig()
-    stop: StopConfig = StopConfig.model_validate({})
+    stop: StopConfig = StopConfig()
 
     @property
     def block_size(self) -> int:

@@ -28,14 +28,15 @@ class Input:
             self._width //= math.prod(entry.shape[axis] for axis in self._image.axes)
         self._range = _known_range(entry)
         self._categories = 0 if self._image or self._range else _categories(entry)
-        self.shape = (
+        self.shape: tuple[int, ...] = (
             (*self._image.size, self._width) if self._image else (self._width * (1 + self._categories),)
         )
         self.variables: dict[str, tf.Variable] = {}
         if not self._range:
             starts = {"mean": np.zeros(self._width), "variance": np.ones(self._width), "batches": 0.0}
             self.variables = {
-                name: tf.Variable(np.float32(start), trainable=False) for name, start in starts.items()
+                name: tf.Variable(np.asarray(start, np.float32), trainable=False)
+                for name, start in starts.items()
             }
 
     def __call__(self, frames: tf.Tensor) -> tf.Tensor:

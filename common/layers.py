@@ -26,14 +26,16 @@ def _computed(x: tf.Tensor) -> tf.Tensor:
 
 
 @tf.custom_gradient
-def _product(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]]:
-    """`x @ kernel`, with a gradient that transposes the batch, which is small, and never the kernel."""
+def _product(
+    x: tf.Tensor, kernel: tf.Tensor
+) -> tuple[tf.Tensor, Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]]:
+    """`x @ kernel`, with a gradient that transposes only small matrices. XLA is slow at large ones."""
 
     def gradient(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         dx = tf.transpose(_computed(kernel @ _computed(tf.transpose(dy))))
-        if x.shape[1] <= dy.shape[1] or (x.shape[0] or 0) < x.shape[1]:
-            return dx, _computed(tf.transpose(x)) @ dy
-        return dx, tf.transpose(_computed(_computed(tf.transpose(dy)) @ x))
+        if (x.shape[0] or 0) > x.shape[1] > dy.shape[1]:  # Many rows, as with patches.
+            return dx, tf.transpose(_computed(_computed(tf.transpose(dy)) @ x))
+        return dx, _computed(tf.transpose(x)) @ dy
 
     return x @ kernel, gradient
 
@@ -56,7 +58,7 @@ class Dense:
             self.variables["bias_sigma"] = _constant(sigma, outputs)
 
     def with_noise(self, noise: tf.Tensor | None) -> Function:
-        """`noise` is `[noise_size]` for one draw that a batch shares, or `[B, noise_size]` for one per row."""
+        """`noise` is `[noise_size]` for a draw that a batch shares, or `[B, noise_size]` for one a row."""
         kernel, bias = (tf.convert_to_tensor(self.variables[name]) for name in ("kernel", "bias"))
         if noise is None:
             return lambda x: _product(x, kernel) + bias

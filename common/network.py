@@ -1,6 +1,7 @@
 """The Rainbow network: input scaling, a torso, noisy dense layers and dueling heads over atoms."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -104,11 +105,20 @@ class Network:
         for name, prepared in self._inputs.items():
             prepared.adapt(observations[name])
 
+    def trace(self, function: Callable[..., Any], *signature: Any) -> Callable[..., Any]:
+        """A function that uses this network, as a graph for exactly that signature."""
+        # On a CPU, oneDNN's large convolutions beat XLA's. Everything else is faster under XLA.
+        jit = "GPU" in self.bounds.device or not self.architecture.large_convolutions
+        return tf.function(function, jit_compile=jit, autograph=False).get_concrete_function(*signature)
+
     def signature(self, batch: int | None = None) -> dict[str, tf.TensorSpec]:
         stack = self.architecture.frame_stack
         return {
             e.name: tf.TensorSpec([batch, stack, *e.shape], e.dtype) for e in self.architecture.spec.entries
         }
+
+    def blank(self, batch: int) -> Stacks:
+        return {name: tf.zeros(spec.shape, spec.dtype) for name, spec in self.signature(batch).items()}
 
 
 def best_actions(values: tf.Tensor, observations: Stacks) -> tf.Tensor:

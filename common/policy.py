@@ -25,7 +25,7 @@ class Policy:
             values = network.values(network.with_noise(None)(observations))
             return values, best_actions(values, observations)
 
-        self._decide = tf.function(decide, autograph=False).get_concrete_function(network.signature())
+        self._decide = network.trace(decide, network.signature())
 
     def act(self, observation: Any) -> Any:
         """The best legal action, as a value that the environment accepts."""

@@ -12,7 +12,7 @@ import sys
 _EAGER_KERAS = "keras.src.optimizers"
 
 
-def import_tensorflow(threads: int | None = None) -> None:
+def import_tensorflow(threads: int | None = None, *, onednn: bool = False) -> None:
     """Does nothing in a process that has imported TensorFlow already, whose settings stay its own."""
     if "tensorflow" in sys.modules:
         return
@@ -21,9 +21,9 @@ def import_tensorflow(threads: int | None = None) -> None:
     if threads is not None:
         os.environ["TF_NUM_INTRAOP_THREADS"] = str(threads)
         os.environ["TF_NUM_INTEROP_THREADS"] = "1"
-        if platform.machine() == "x86_64":
-            # By default only recent processors get oneDNN, whose convolutions are twice as fast.
-            os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    if onednn and platform.machine() == "x86_64":
+        # By default only recent processors get oneDNN, whose large convolutions are twice as fast.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     with contextlib.ExitStack() as undo:
         if "keras" not in sys.modules:
             sys.modules[_EAGER_KERAS] = None  # type: ignore[assignment]

@@ -15,7 +15,7 @@ from raybow.common.user_code import load_object
 Shapes = dict[str, tuple[int, ...]]
 
 # Filters, side and stride, as in Young and Tian (2019) and Mnih et al. (2015).
-_CONVOLUTIONS = {
+_CONVOLUTIONS: dict[str, list[tuple[type[Convolution], int, int, int]]] = {
     "mlp": [],
     "minatar": [(PatchConvolution, 16, 3, 1)],
     "nature": [(Convolution, 32, 8, 4), (Convolution, 64, 4, 2), (Convolution, 64, 3, 1)],

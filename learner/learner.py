@@ -11,9 +11,10 @@ from raybow.common.errors import RunError
 from raybow.common.messages import Arrays, SharedWeights, Snapshot, Weights, prefixed, under
 from raybow.common.network import Network
 from raybow.common.saver import GlobalVariableSaver
+from raybow.learner.average import WeightAverage
 from raybow.learner.feed import Feed, Meal
 from raybow.learner.loop import Loop
-from raybow.learner.protocol import LearnReport
+from raybow.learner.protocol import POLICY, LearnReport
 from raybow.learner.support import fit_bounds
 from raybow.learner.update import Outcome, Updater
 from raybow.replay.client import Shards
@@ -38,13 +39,16 @@ class Learner:
         self._share = share
         self._life = life
         self._updater = Updater(config.agent, network, config.learner.block_updates)
-        self._saver = GlobalVariableSaver("learner", self._updater.variables)
+        self._average = WeightAverage(network, config.agent.average_updates)
+        self._saver = GlobalVariableSaver(
+            "learner", self._updater.variables | prefixed(POLICY, self._average.variables)
+        )
         self._feed = Feed(config, network, life, prefetch=prefetch)
         self._updates = 0
         self._fitted_at = 0
         self._returns = np.zeros(2)  # the lowest and the highest n-step return seen
         self._warm = False
-        self._published = self._weights()
+        self._published = self._weights(self._network.saver)
         self._meal: Meal
         self._outcome: Outcome
         self._for_evaluator: SharedWeights | None = None
@@ -73,7 +77,7 @@ class Learner:
         period = self._config.learner.publish_period_updates
         for_actors = None
         if not before or self._updates // period > before // period:
-            self._published = self._weights()
+            self._published = self._weights(self._network.saver)
             for_actors = self.published_weights()
         busy = time.monotonic() - started
         return LearnReport(self._updates - before, busy, self._metrics(), for_actors, self._for_evaluator)
@@ -81,12 +85,13 @@ class Learner:
     def published_weights(self) -> SharedWeights:
         return self._share(self._published)
 
-    def latest_weights(self) -> SharedWeights:
-        return self._share(self._weights())
+    def policy_weights(self) -> SharedWeights:
+        return self._share(self._weights(self._average.saver))
 
     def warm_start(self, arrays: Arrays) -> None:
         self._network.saver.from_arrays(None, arrays)
-        self._published, self._warm = self._weights(), True
+        self._average.saver.from_arrays(None, arrays)
+        self._published, self._warm = self._weights(self._network.saver), True
 
     def snapshot(self) -> Snapshot:
         values = {
@@ -132,13 +137,14 @@ class Learner:
             start = stop
             if self._updates % period == 0:
                 self._renew_target()
+        self._average.follow(length, self._updates)
         priorities = np.concatenate([outcome.priorities for outcome in outcomes])
         self._feed.give_back(block, priorities, self._outcome.recent_max.top_priority)
         return True, np.concatenate([outcome.losses for outcome in outcomes]), None
 
     def _hand_over(self) -> tuple[bool, float, None]:
         """The eval phase's iteration. The evaluator plays these weights while training goes on."""
-        self._for_evaluator = self.latest_weights()
+        self._for_evaluator = self.policy_weights()
         return False, 0.0, None
 
     def _renew_target(self) -> None:
@@ -167,8 +173,8 @@ class Learner:
             "v_max": v_max,
         }
 
-    def _weights(self) -> Weights:
-        return Weights((self._life, self._updates), self._finite(self._network.saver.to_arrays()))
+    def _weights(self, saver: GlobalVariableSaver) -> Weights:
+        return Weights((self._life, self._updates), self._finite(saver.to_arrays()))
 
     def _finite(self, arrays: dict[str, Any]) -> Arrays:
         for name, array in arrays.items():

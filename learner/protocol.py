@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from raybow.common.messages import SharedWeights
 
-ONLINE = "online/"
+POLICY = "average/"
 """In a learner's snapshot, the prefix of the arrays that make the policy."""
 
 

@@ -27,4 +27,4 @@ def fit_bounds(
     if high <= low:  # No reward yet, or a fixed bound lies beyond all of them.
         width = max(abs(low), abs(high), _NARROWEST)
         low, high = (low, low + width) if agent.v_max == "auto" else (high - width, high)
-    return np.array([low, high], np.float32)
+    return np.array([low, high], np.float32) + 0  # The sum turns -0 into 0.

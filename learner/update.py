@@ -10,7 +10,6 @@ from raybow.common.messages import Transitions
 from raybow.common.network import Network
 from raybow.learner.adam import Adam
 from raybow.learner.losses import Targets, batch_signature, bellman_targets, rainbow_loss
-from raybow.learner.protocol import ONLINE
 from raybow.learner.support import NEAR
 from raybow.replay.deque import TFDeque
 
@@ -56,23 +55,18 @@ class Updater:
         self._adam = Adam(trainable, agent.learning_rate, agent.adam_epsilon)
         self._recent = TFDeque(_RECENT_UPDATES, tf.float32, shape=(len(Measures._fields),))
         self.variables = {
-            **{ONLINE + name: variable for name, variable in online.variables.items()},
+            **{f"online/{name}": variable for name, variable in online.variables.items()},
             **{f"target/{name}": variable for name, variable in self.target.variables.items()},
             **{f"adam/{name}": variable for name, variable in self._adam.variables.items()},
             **{f"recent/{index}": variable for index, variable in enumerate(self._recent.variables)},
         }
-        self.on_gpu = "GPU" in online.bounds.device
         self._signature = Batches(
             batch_signature(online, block_updates * agent.batch_size),
             tf.TensorSpec(self._shape),
             tf.TensorSpec([block_updates, 2, online.noise_size]),
         )
-        # On a CPU, oneDNN's large convolutions beat XLA's. Everything else is faster under XLA.
-        jit = self.on_gpu or not online.architecture.large_convolutions
         index = tf.TensorSpec([], tf.int32)
-        self._run = tf.function(self._updates, jit_compile=jit, autograph=False).get_concrete_function(
-            self._signature, index, index
-        )
+        self._run = online.trace(self._updates, self._signature, index, index)
         self._record = tf.function(self._remember, autograph=False).get_concrete_function(
             tf.TensorSpec([None, len(Measures._fields)])
         )

@@ -135,9 +135,7 @@ def resume(
             if finished and counters.env_steps >= plan.config.steps:
                 display.tell(f"The run has made its {plan.config.steps:,} steps. Give more --steps to go on.")
                 return _result(run, counters)
-            tell(
-                f"Resuming {run.path} at step {counters.env_steps:,}, from checkpoint {checkpoint.folder.name}"
-            )
+            tell(f"Resuming {run.path} at step {counters.env_steps:,} (checkpoint {checkpoint.folder.name})")
         plan = _with_torso(plan)
         warm_start = None if checkpoint else _warm_start(plan)
         return _result(

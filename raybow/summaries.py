@@ -63,8 +63,8 @@ def _check_rows(report: CheckReport, plan: Plan | None) -> Iterator[tuple[str, s
     if lengths := report.episode_lengths:
         yield (
             "episodes",
-            f"{len(lengths)} ended, of length {min(lengths)} to {max(lengths)} (mean {number(fmean(lengths))}), "
-            f"mean return {number(fmean(report.episode_returns))}",
+            f"{len(lengths)} ended, of length {min(lengths)} to {max(lengths)} "
+            f"(mean {number(fmean(lengths))}), mean return {number(fmean(report.episode_returns))}",
         )
     else:
         yield "episodes", "none ended"

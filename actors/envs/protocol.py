@@ -32,6 +32,6 @@ class BatchedEnv(Protocol):
         """Plays actions by their numbers. Rows where `active` is false may be skipped, and mean nothing."""
 
     def take_faults(self) -> list[str]:
-        """The errors, as the user should read them, that environments were rebuilt for since the last call."""
+        """The errors that environments were rebuilt for since the last call, worded for the user."""
 
     def close(self) -> None: ...

@@ -91,7 +91,7 @@ class Dispatcher:
         last = self._last_weights
         under_way = last is not None and (last is self._to_evaluate or last is self._evaluating)
         if not under_way and self.learner.ready and not self.learner.calls:
-            self.supervisor.call(self.learner, "latest_weights", then=self._got_last_weights)
+            self.supervisor.call(self.learner, "policy_weights", then=self._got_last_weights)
 
     def poll_shards(self) -> None:
         for shard in self.ready("replay"):

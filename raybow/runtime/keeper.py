@@ -7,7 +7,7 @@ from typing import Any
 from raybow.common.errors import RunError
 from raybow.common.executors import one_at_a_time
 from raybow.common.messages import Arrays, Snapshot, Weights, WorkerLost, under
-from raybow.learner.protocol import ONLINE
+from raybow.learner.protocol import POLICY
 from raybow.runtime.supervisor import Worker
 from raybow.settings.keys import flatten
 from raybow.settings.resolve import Plan
@@ -85,7 +85,7 @@ class Keeper:
         except WorkerLost:
             return False
         values, arrays = parts["learner"]
-        self._policies.offer(Weights(tuple(values["version"]), under(ONLINE, arrays)))
+        self._policies.offer(Weights(tuple(values["version"]), under(POLICY, arrays)))
         return True
 
     def _restore(self, worker: Worker) -> None:

@@ -82,7 +82,8 @@ def launch(
         end("finished" if finished else "stopped")
         if not finished:
             tell(
-                f"Stopped at step {counters.env_steps:,}. To go on: raybow resume {shlex.quote(str(directory.path))}"
+                f"Stopped at step {counters.env_steps:,}. To go on: "
+                + shlex.join(["raybow", "resume", str(directory.path)])
             )
     return counters
 

@@ -126,6 +126,7 @@ class Ledger:
         if fixed and share > _WORRYING_CLIPPED_SHARE and not self._warned_of_clipping:
             self._warned_of_clipping = True
             self.tell(
-                f"Warning: {share:.0%} of the targets' mass is clipped to the support {agent.v_min}..{agent.v_max}, "
-                "so the values are wrong. Widen agent.v_min and agent.v_max, or set them to auto."
+                f"Warning: {share:.0%} of the targets' mass is clipped to the support "
+                f"{agent.v_min}..{agent.v_max}, so the values are wrong. Widen agent.v_min and agent.v_max, "
+                "or set them to auto."
             )

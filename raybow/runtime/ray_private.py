@@ -8,6 +8,7 @@ import os
 import secrets
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -46,6 +47,8 @@ _SYSTEM_CONFIG = {
     "debug_dump_period_milliseconds": 0,
     # The monitor can count page cache as used memory. If memory does run out, the kernel picks a worker.
     "memory_monitor_refresh_ms": 0,
+    # By default, workers would yield to every other program on the machine.
+    "worker_niceness": 0,
     # When a worker dies, the processes that its simulator started die too.
     "process_group_cleanup_enabled": True,
     # The keeper knows when the raylet has died. A missed health check only means a busy machine.
@@ -149,6 +152,7 @@ def _start(
     ):
         connect(
             "local",
+            job_config=_job_with_our_import_path(),
             num_gpus=gpus,
             object_store_memory=max(object_store_bytes, ray_constants.OBJECT_STORE_MINIMUM_MEMORY_BYTES),
             # One level down, since Ray makes this folder writable for all.
@@ -156,6 +160,19 @@ def _start(
             _system_config=dict(_SYSTEM_CONFIG),
             _skip_env_hook=True,
         )
+
+
+def _job_with_our_import_path() -> Any:
+    """Ray would put the working directory first, where a user's `queue.py` hides the real module."""
+    from ray.job_config import JobConfig
+
+    class Fixed(list[str]):
+        def extend(self, _: Any) -> None:
+            """Ray's additions are not wanted."""
+
+    job = JobConfig()
+    job._py_driver_sys_path = Fixed(os.path.abspath(entry) for entry in reversed(sys.path))
+    return job
 
 
 def _with_our_flags(command: Sequence[str], workers: int) -> list[str]:

@@ -39,7 +39,7 @@ class Host:
 
     def _build(self) -> Any:
         (config, source, architecture), (role, number, life) = self._plan, self._post
-        import_tensorflow(learner_threads(self._plan) if role == "learner" or self._inline else 1)
+        import_tensorflow_for(self._plan, "learner" if self._inline else role)
 
         if role == "replay":
             from raybow.replay.layout import Layout
@@ -63,7 +63,7 @@ class Host:
 
         count = config.actors.envs_per_actor
         if role == "evaluator" and count > 1:
-            count = min(config.eval.episodes, 4 * count)
+            count = min(config.eval.episodes, 2 * count)
         concurrent = None if config.actors.concurrent == "auto" else config.actors.concurrent
         envs = make_batch(source, seeding.env_seeds(config.seed, role, number, life, count=count), concurrent)
         if role == "evaluator":
@@ -72,7 +72,8 @@ class Host:
         return Actor(config, envs, network, first_priorities, number, life)
 
 
-def learner_threads(plan: Plan) -> int:
-    if plan.config.learner.threads != "auto":
-        return plan.config.learner.threads
-    return 0 if plan.architecture.large_convolutions else 1  # 0 is every core.
+def import_tensorflow_for(plan: Plan, role: Role) -> None:
+    large, threads = plan.architecture.large_convolutions, plan.config.learner.threads
+    if threads == "auto":
+        threads = 0 if large else 1  # 0 is every core.
+    import_tensorflow(threads if role == "learner" else 1, onednn=large)

@@ -47,7 +47,8 @@ def require_memory(config: Config, spec: EnvSpec) -> None:
 def require_same_spec(stored: EnvSpec, spec: EnvSpec, whose: str) -> None:
     if stored.actions != spec.actions:
         raise UsageError(
-            f"The environment's actions differ from those of {whose}: {spec.actions} against {stored.actions}."
+            f"The environment's actions differ from those of {whose}: "
+            f"{spec.actions} against {stored.actions}."
         )
     before, now = ({entry.name: entry for entry in each.entries} for each in (stored, spec))
     for name in before | now:
@@ -65,8 +66,8 @@ def require_resumable(stored: dict, config: Config) -> None:
         moved_file = key == "network.torso" and ":" in before[key] and ":" in now[key]
         if before[key] != now[key] and not moved_file:
             raise UsageError(
-                f"{key} cannot change on resume: the stored state was made with {before[key]}, not {now[key]}. "
-                "Start a new run instead."
+                f"{key} cannot change on resume: the stored state was made with {before[key]}, "
+                f"not {now[key]}. Start a new run instead."
             )
 
 

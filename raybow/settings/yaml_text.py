@@ -80,7 +80,7 @@ class _Loader(_Numbers, yaml.SafeLoader):
         return mapping
 
 
-_Loader.add_constructor(_INT, lambda loader, node: int(loader.construct_scalar(node)))
+_Loader.add_constructor(_INT, lambda loader, node: int(node.value))
 
 
 def parse(text: str | bytes, source: str) -> Any:

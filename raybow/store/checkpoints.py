@@ -55,7 +55,8 @@ class Checkpoints:
                 name: sum_ for name, sum_ in self.newest.segments.items() if name not in damaged
             }
             tell(
-                f"{' '.join(faults)} Using checkpoint {self.newest.folder.name} without that part of the replay."
+                f"{' '.join(faults)} Using checkpoint {self.newest.folder.name} without that part of "
+                "the replay."
             )
         elif faults:
             raise UsageError(f"{' '.join(faults)} No whole checkpoint is left in {self._root}.")
@@ -70,7 +71,8 @@ class Checkpoints:
                 folder.mkdir(parents=True)
             homes = self._stored_chunks()
             known = dict(self.newest.segments) if self.newest else {}
-            parts, segments = dict(parts), {}
+            parts = dict(parts)
+            segments: dict[str, str] = {}
             for index, ask in enumerate(shards):
                 values, arrays = ask("snapshot")
                 ids = arrays["ids"].tolist()
@@ -125,7 +127,8 @@ def _export(ask: Ask, ids: list[int], chunk_bytes: int) -> Iterator[dict[int, Ch
     """Fetches chunks from a shard, a segment's worth at a time."""
     per_segment = max(1, _SEGMENT_BYTES // chunk_bytes)
     for start in range(0, len(ids), per_segment):
-        members, chunks = ids[start : start + per_segment], {}
+        members = ids[start : start + per_segment]
+        chunks: dict[int, Chunk] = {}
         for first in range(0, len(members), _CHUNKS_PER_REQUEST):
             chunks |= ask("export", members[first : first + _CHUNKS_PER_REQUEST])
         if chunks:

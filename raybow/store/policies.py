@@ -49,7 +49,7 @@ class PolicyWriter:
             self._best = None
 
     def offer(self, weights: Weights, eval_return: float | None = None) -> None:
-        """Stores the weights as the latest if they are, and as the best if they scored so. A tie goes to them."""
+        """Stores the weights as the latest if they are, and as the best if none has scored higher."""
         values: dict[str, Any] = {
             "format": FORMAT,
             "architecture": self._architecture,

@@ -35,8 +35,8 @@ class RunDirectory:
             raise self._in_use_error()
         if found := next((name for name in _RUN_FILES if (self.path / name).exists()), None):
             raise UsageError(
-                f"{self.path} already holds a run (it has {found}). Choose another --out, or continue that run "
-                "with `raybow resume`."
+                f"{self.path} already holds a run (it has {found}). Choose another --out, or continue that "
+                "run with `raybow resume`."
             )
 
     @contextlib.contextmanager

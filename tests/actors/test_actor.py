@@ -1,0 +1,89 @@
+import numpy as np
+
+from raybow.actors.protocol import ActOrder
+from raybow.common.messages import Weights, WorkerLost
+from raybow.common.network import Network
+from raybow.runtime.backend import InlineRemote, share_inline
+from raybow.runtime.roles import Host, Post
+from raybow.settings.resolve import resolve
+from toolbox import SMALL
+from toy_envs import Chain, Forbidden, Signpost
+
+
+def start_actor(plan, number=0):
+    """Returns the actor's `call`, and the list that its inserts land in."""
+    host, inserts = Host(plan, Post("actor", number, 0), share_inline, inline=True), []
+    host.call("start")
+    host.call("connect", {0: InlineRemote(lambda _, *insert: inserts.append(insert))})
+    return host.call, inserts
+
+
+def fill_chunk(call, inserts, weights=None):
+    while not inserts:
+        report = call("act", ActOrder(10_000, 10**6, weights))
+        assert not report.faults
+    return inserts.pop()
+
+
+def test_four_actors_of_eight_environments_get_32_streams_and_the_same_next_time():
+    def seeds(run_seed):
+        given = []
+        plan = resolve(
+            None, lambda seed: given.append(seed) or Signpost(), SMALL | {"actors.count": 4, "seed": run_seed}
+        )
+        given.clear()
+        for number in range(4):
+            start_actor(plan, number)
+        return given
+
+    first = seeds(5)
+    assert len(set(first)) == 32
+    assert seeds(5) == first
+    assert not set(seeds(6)) & set(first)
+
+
+def test_observations_that_are_changed_in_place_are_stored_as_they_were():
+    chunk, _ = fill_chunk(
+        *start_actor(resolve(None, Chain, SMALL | {"agent.n_step": 1, "exploration.epsilon_end": 1}))
+    )
+    s_tm1, a_tm1, _, _, s_t = chunk.transitions()
+    np.testing.assert_array_equal((s_t["observation"] - s_tm1["observation"]).ravel(), 2_500 * (a_tm1 == 1))
+    assert set(a_tm1) == {0, 1, 2}
+
+
+def test_a_masked_action_with_the_highest_value_is_neither_played_nor_explored():
+    plan = resolve(None, Forbidden, SMALL | {"agent.distributional": False, "exploration.epsilon_end": 0.5})
+    arrays = Network(plan.architecture).saver.to_arrays()
+    arrays["head/bias"] = np.float32([0, 0, 1000, 0])
+    chunk, _ = fill_chunk(*start_actor(plan), share_inline(Weights((0, 1), arrays)))
+    first_step = chunk.transitions().s_tm1["action_mask"][:, 0, 2]
+    assert np.mean(chunk.a_tm1[first_step] == 2) > 0.5
+    assert set(chunk.a_tm1[~first_step]) == {0, 1}
+
+
+def test_first_priorities_are_the_errors_of_the_actors_own_network():
+    settings = {
+        "agent.distributional": False,
+        "replay.first_priorities": "actor",
+        "exploration.epsilon_end": 1,
+    }
+    plan = resolve(None, Chain, SMALL | settings)
+    arrays = {name: 0 * array for name, array in Network(plan.architecture).saver.to_arrays().items()}
+    arrays |= {
+        "support/bounds": np.float32([-10, 10]),
+        "head/bias": np.float32([0, 0, 0, 2]),
+    }  # Every value is 2.
+    chunk, priorities = fill_chunk(*start_actor(plan), share_inline(Weights((0, 1), arrays)))
+    np.testing.assert_allclose(priorities, np.abs(chunk.r_t + 2 * chunk.discount_t - 2), atol=2e-3)
+
+
+def test_an_actor_plays_on_when_new_weights_died_with_their_learner():
+    class Lost:
+        version = (0, 99)
+
+        def fetch(self):
+            raise WorkerLost
+
+    call, _ = start_actor(resolve(None, Signpost, SMALL))
+    report = call("act", ActOrder(8, 0, Lost()))
+    assert (report.steps, report.weights_version) == (8, None)

@@ -1,0 +1,135 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from dm_env import specs
+
+from raybow.common.architecture import as_image, natural_torso
+from raybow.common.errors import UsageError
+from raybow.common.inputs import Input
+from raybow.common.layers import Convolution, Dense, PatchConvolution
+from raybow.common.network import Network
+from raybow.common.policy import Policy
+from toolbox import architecture
+
+RNG = np.random.default_rng(0)
+VECTOR = specs.Array((4,), np.float32)
+
+
+def entry(spec):
+    return architecture(spec).spec.entries[0]
+
+
+@pytest.mark.parametrize(
+    ("shape", "torso", "size"),
+    [
+        ((), "mlp", None),
+        ((10, 5), "mlp", None),
+        ((1, 1, 9), "mlp", None),
+        ((10, 10, 4), "minatar", (10, 10)),
+        ((10, 10, 10), "minatar", (10, 10)),
+        ((3, 7, 9), "minatar", (7, 9)),
+        ((84, 84), "nature", (84, 84)),
+        ((3, 64, 48), "nature", (64, 48)),
+        ((4, 40, 50, 3), "nature", (40, 50)),
+        ((480, 640, 3), "nature", (120, 128)),
+    ],
+)
+def test_the_torso_follows_from_the_shape(shape, torso, size):
+    spec = specs.Array(shape, np.uint8)
+    image = as_image(entry(spec))
+    assert (natural_torso(entry(spec)), image and image.size) == (torso, size)
+    policy = Policy(Network(architecture(spec, network__hidden=[8], env__frame_stack=2)))
+    assert policy.q_values(np.ones(shape, np.uint8)).shape == (3,)
+
+
+def test_channels_first_and_last_give_the_same_input():
+    pixels = RNG.integers(0, 256, (2, 1, 3, 8, 9), np.uint8)
+    first, last = (
+        Input(entry(specs.Array(x.shape[2:], np.uint8)), 1, spatial=True)(tf.constant(x))
+        for x in (pixels, np.moveaxis(pixels, 2, -1))
+    )
+    np.testing.assert_array_equal(first, last)
+    np.testing.assert_allclose(last, np.moveaxis(pixels[:, 0], 1, -1) / 255, rtol=1e-6)
+
+
+def test_numbers_of_any_scale_are_standardised_and_a_constant_stays_zero():
+    prepared = Input(entry(VECTOR), 1, spatial=False)
+    for _ in range(5):
+        frames = tf.constant(
+            np.float32([5_000, 0, 1e-4, 777.7] + RNG.normal(size=(500, 1, 4)) * [3_000, 1, 1e-6, 0])
+        )
+        prepared.adapt(frames)
+    np.testing.assert_allclose(np.mean(prepared(frames), axis=0), 0, atol=0.15)
+    np.testing.assert_allclose(np.std(prepared(frames), axis=0), [1, 1, 1, 0], atol=0.15)
+
+
+def test_small_integers_are_one_hot_too():
+    prepared = Input(entry(specs.BoundedArray((2,), np.int64, -1, 1)), 1, spatial=False)
+    np.testing.assert_array_equal(prepared(tf.constant([[[-1, 1]]], tf.int64))[0], [-1, 1, 1, 0, 0, 0, 0, 1])
+
+
+def test_the_papers_network_has_the_papers_layers():
+    pixels = specs.Array((84, 84), np.uint8)
+    network = Network(architecture(pixels, 6, env__frame_stack=4, network__hidden=[512]))
+    shapes = [tuple(v.shape) for name, v in network.variables.items() if name.endswith("kernel")]
+    assert shapes == [(8, 8, 4, 32), (4, 4, 32, 64), (3, 3, 64, 64), (3136, 512), (512, 7 * 51)]
+
+
+def test_a_torso_that_does_not_fit_is_refused():
+    with pytest.raises(UsageError, match=r"network.torso is 'nature'.*observation \(4,\)"):
+        architecture(VECTOR, network__torso="nature")
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_patches_give_the_values_and_gradients_of_a_convolution(jit):
+    x = tf.constant(RNG.normal(size=(4, 6, 7, 3)), tf.float32)
+
+    def outcome(kind):
+        layer = kind(np.random.default_rng(1), (6, 7, 3), 5, 3, 1)
+
+        @tf.function(jit_compile=jit, autograph=False)
+        def run():
+            with tf.GradientTape() as tape:
+                y = layer(x)
+                loss = tf.reduce_sum(y**2)
+            return y, *tape.gradient(loss, list(layer.variables.values()))
+
+        return run()
+
+    for ours, plain in zip(outcome(PatchConvolution), outcome(Convolution), strict=True):
+        np.testing.assert_allclose(ours, plain, rtol=1e-4, atol=1e-4)
+
+
+def test_noise_is_factorised_whether_shared_or_per_row():
+    layer = Dense(RNG, 4, 3, noise_scale=0.5)
+    x, noise = np.float32(RNG.normal(size=(2, 4))), np.float32(RNG.normal(size=7))
+    kernel, bias = layer.variables["kernel"].numpy(), layer.variables["bias"].numpy()
+    expected = x @ (kernel + 0.25 * np.outer(noise[:4], noise[4:])) + bias + 0.25 * noise[4:]
+    for drawn in (noise, np.stack([noise, noise])):
+        np.testing.assert_allclose(layer.with_noise(tf.constant(drawn))(tf.constant(x)), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("switch", "name", "shape"),
+    [
+        ("agent__noisy", "head/kernel_sigma", None),
+        ("network__layer_norm", "hidden0/norm/scale", None),
+        ("agent__dueling", "head/bias", (3 * 51,)),
+        ("agent__distributional", "head/bias", (4,)),
+    ],
+)
+def test_each_switch_takes_its_part_out(switch, name, shape):
+    on, off = (Network(architecture(VECTOR, **{switch: value})).saver.to_arrays() for value in (True, False))
+    assert on[name].shape != shape
+    assert (off[name].shape if name in off else None) == shape
+
+
+def test_a_policy_stacks_frames_itself_and_takes_whole_stacks_too():
+    policy = Policy(Network(architecture(VECTOR, env__frame_stack=3)))
+    a, b = RNG.normal(size=(2, 4))
+    policy.act(a)
+    np.testing.assert_array_equal(policy.q_values(b), policy.q_values(np.stack([a, a, b])))
+    policy.reset()
+    np.testing.assert_array_equal(policy.q_values(b), policy.q_values(np.stack([b, b, b])))
+    with pytest.raises(UsageError, match=r"shape \(5,\)"):
+        policy.act(np.zeros(5))

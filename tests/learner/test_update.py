@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from dm_env import specs
+
+from raybow.common.config import AgentConfig
+from raybow.common.messages import Transitions
+from raybow.common.network import Network
+from raybow.learner.losses import bellman_targets
+from raybow.learner.support import fit_bounds
+from raybow.learner.update import Batches, Updater
+from toolbox import architecture, config
+
+K, B, ACTIONS, ATOMS = 3, 5, 3, 7
+SETTINGS = {
+    "network__hidden": [8],
+    "agent__atoms": ATOMS,
+    "agent__batch_size": B,
+    "agent__learning_rate": 0.01,
+}
+SPEC = {"x": specs.Array((4,), np.float32), "action_mask": specs.Array((ACTIONS,), bool)}
+
+
+def plain_logits(w, x, noise):
+    """The network as the papers write it."""
+
+    def dense(name, x, noise):
+        before, after = noise[: x.shape[1]], noise[x.shape[1] :]
+        kernel = w[f"{name}/kernel"] + w[f"{name}/kernel_sigma"] * np.outer(before, after)
+        return x @ kernel + w[f"{name}/bias"] + w[f"{name}/bias_sigma"] * after
+
+    h = dense("hidden0", tf.constant(x[:, 0]), noise[:12])
+    mean, variance = tf.nn.moments(h, [1], keepdims=True)
+    h = tf.nn.relu((h - mean) / tf.sqrt(variance + 1e-5) * w["hidden0/norm/scale"] + w["hidden0/norm/offset"])
+    out = tf.reshape(dense("head", h, noise[12:]), [B, ACTIONS + 1, ATOMS])
+    return out[:, -1:] + out[:, :-1] - tf.reduce_mean(out[:, :-1], 1, keepdims=True)
+
+
+def plain_divergences(w, target, batch, noise, double):
+    z, target_z = (np.linspace(*each["support/bounds"], ATOMS) for each in (w, target))
+    next_chances = tf.nn.softmax(plain_logits(target, batch.s_t["x"], noise[1])).numpy()
+    chooser = (
+        tf.nn.softmax(plain_logits(w, batch.s_t["x"], noise[0])).numpy() @ z
+        if double
+        else next_chances @ target_z
+    )
+    projected = np.zeros((B, ATOMS), np.float32)
+    for i, a in enumerate(np.where(batch.s_t["action_mask"][:, 0], chooser, -np.inf).argmax(axis=1)):
+        for atom, chance in zip(target_z, next_chances[i, a], strict=True):
+            moved = np.clip(batch.r_t[i] + batch.discount_t[i] * atom, z[0], z[-1])
+            projected[i] += chance * np.maximum(0, 1 - np.abs(moved - z) / (z[1] - z[0]))
+    log_chances = tf.gather(
+        tf.nn.log_softmax(plain_logits(w, batch.s_tm1["x"], noise[0])), batch.a_tm1, batch_dims=1
+    )
+    return tf.reduce_sum(projected * (np.log(projected + 1e-12) - log_chances), axis=1)
+
+
+@pytest.mark.parametrize("double", [True, False])
+def test_a_compiled_block_equals_plain_rainbow_updates(double):
+    rng, agent = np.random.default_rng(0), config(agent__double=double, **SETTINGS).agent
+    network = Network(architecture(SPEC, ACTIONS, **SETTINGS), seed=1)
+    updater = Updater(agent, network, K)
+    network.bounds.assign([-2, 3])
+
+    def stacks():
+        mask = np.eye(ACTIONS, dtype=bool)[rng.integers(ACTIONS, size=(K * B, 1))]
+        return {"x": np.float32(rng.normal(size=(K * B, 1, 4))), "action_mask": ~mask}
+
+    actions, rewards = np.int32(rng.integers(ACTIONS, size=K * B)), np.float32(2 * rng.normal(size=K * B))
+    block = Transitions(stacks(), actions, rewards, np.float32(rng.choice([0, 0.9], K * B)), stacks())
+    weights, noise = np.float32(rng.random((K, B))), network.draw_noise(rng, K, 2)
+
+    w, target = network.saver.to_arrays(), updater.target.saver.to_arrays()
+    names = [name for name, variable in network.variables.items() if variable.trainable]
+    m, v, priorities = dict.fromkeys(names, 0), dict.fromkeys(names, 0), []
+    for k in range(K):
+        watched = {name: tf.Variable(w[name]) for name in names}
+        with tf.GradientTape() as tape:
+            batch = block.map(lambda x, k=k: x[k * B : (k + 1) * B])
+            divergences = plain_divergences(w | watched, target, batch, noise[k], double)
+            loss = tf.reduce_mean(weights[k] * divergences)
+        priorities += list(divergences.numpy() + 1e-3)
+        for name, g in tape.gradient(loss, watched).items():
+            m[name], v[name] = 0.9 * m[name] + 0.1 * g.numpy(), 0.999 * v[name] + 0.001 * g.numpy() ** 2
+            root = np.sqrt(v[name] / (1 - 0.999 ** (k + 1)))
+            w[name] = w[name] - 0.01 * m[name] / (1 - 0.9 ** (k + 1)) / (root + agent.adam_epsilon)
+
+    batches = Batches(block.map(tf.constant), tf.constant(weights), tf.constant(noise))
+    outcomes = updater.run(batches, 0, 1), updater.run(batches, 1, K)
+    np.testing.assert_allclose(np.concatenate([o.priorities for o in outcomes]), priorities, atol=1e-4)
+    for name, array in network.saver.to_arrays().items():
+        np.testing.assert_allclose(array, w[name], atol=1e-4, err_msg=name)
+
+
+@pytest.mark.parametrize(("mask", "value"), [([1, 1, 1], 9), ([1, 0, 1], 3), ([1, 0, 0], 1), ([0, 0, 0], 9)])
+def test_the_target_uses_the_best_legal_action(mask, value):
+    network = Network(architecture(SPEC, ACTIONS, agent__distributional=False))
+    network.bounds.assign([-10, 10])
+    s_t = {"action_mask": tf.constant([[mask]]) > 0}
+    batch = Transitions({}, None, tf.constant([0.0]), tf.constant([1.0]), s_t)
+    targets = bellman_targets(batch, network, lambda _: tf.constant([[[1.0], [9.0], [3.0]]]), None)
+    assert targets.returns.numpy().tolist() == [[value]]
+
+
+@pytest.mark.parametrize(
+    ("fixed", "bounds", "returns", "pressure", "expected"),
+    [
+        ({}, [0, 0], [-2, 4], [0, 0], [-3, 6]),
+        ({}, [0, 0], [0, 0], [0, 0], [0, 1e-6]),
+        ({}, [-8, 8], [-1, 1], [0, 0.1], [-8, 10]),
+        ({}, [-8, 8], [-1000, 1], [0, 0], [-1500, 8]),
+        ({"v_min": -1.0, "v_max": 1.0}, [-1, 1], [-9, 9], [1, 1], [-1, 1]),
+        ({"v_min": 5.0}, [0, 0], [0, 1], [0, 0], [5, 10]),
+        ({"v_max": -5.0}, [0, 0], [-1, 0], [0, 0], [-10, -5]),
+    ],
+)
+def test_auto_bounds_cover_the_returns_and_give_way_to_pressure(fixed, bounds, returns, pressure, expected):
+    np.testing.assert_allclose(
+        fit_bounds(AgentConfig(**fixed), *map(np.array, (bounds, returns, pressure))), expected
+    )

@@ -1,0 +1,65 @@
+"""The whole system, inline, on environments whose values are known."""
+
+import numpy as np
+import pytest
+
+import raybow
+from toolbox import SMALL, metrics, status
+from toy_envs import Chain, Flaky, Forbidden, Gamble, Payday
+
+
+def learn(tmp_path, env, settings, steps=4_000):
+    run = raybow.train(env=env, steps=steps, out=tmp_path / "run", inline=True, overrides=SMALL | settings)
+    return raybow.load_policy(run.directory, "latest")
+
+
+@pytest.mark.parametrize("env", [Payday, Flaky])
+def test_neither_a_time_limit_nor_a_crash_is_an_ending(tmp_path, env):
+    policy = learn(tmp_path, env, {"agent.discount": 0.5})
+    np.testing.assert_allclose([policy.q_values([x]) for x in (0, 1)], 4, rtol=0.05)
+    assert (status(tmp_path / "run")["env_faults"] > 0) == (env is Flaky)
+
+
+@pytest.mark.parametrize(
+    ("scale", "settings"),
+    [
+        (0.001, {}),
+        (1_000, {"replay.shards": 2, "actors.count": 2, "replay.first_priorities": "actor"}),
+        (1, {"agent.noisy": False, "agent.dueling": False, "agent.double": False, "agent.n_step": 1}),
+        (1_000, {"agent.distributional": False, "replay.priority_exponent": 0}),
+    ],
+)
+def test_values_are_learnt_at_any_scale_and_with_parts_switched_off(tmp_path, scale, settings):
+    policy = learn(tmp_path, Chain, {"agent.discount": 0.9, "env.kwargs": {"scale": scale}} | settings, 6_000)
+    for state in range(4):
+        true = Chain.values(state, 0.9)
+        np.testing.assert_allclose(
+            policy.q_values(Chain.observe(state)) / scale, true, atol=0.05 * true.max()
+        )
+        assert policy.act(Chain.observe(state)) == 6
+
+
+def test_the_support_grows_far_past_any_return_of_the_warm_up(tmp_path):
+    policy = learn(tmp_path, Payday, {"agent.discount": 0.95, "env.kwargs": {"pay": -50.0}}, 10_000)
+    np.testing.assert_allclose(policy.q_values([0]), -1_000, rtol=0.05)
+    assert metrics(tmp_path / "run", "train")[-1]["clipped_share"] < 0.01
+
+
+def test_fixed_bounds_that_clip_get_a_warning_with_the_share(tmp_path, capsys):
+    learn(tmp_path, Payday, {"agent.v_min": -1, "agent.v_max": 1}, 1_000)
+    assert "Warning: 100% of the targets' mass is clipped" in capsys.readouterr().out
+
+
+def test_priorities_do_not_bias_a_gamble(tmp_path):
+    settings = {"agent.learning_rate": 3e-4, "agent.batch_size": 128, "replay.samples_per_insert": 64}
+    policy = learn(tmp_path, Gamble, settings)
+    np.testing.assert_allclose(policy.q_values(0), [1, 0.8], rtol=0.05)
+
+
+def test_masks_hold_in_acting_in_the_target_and_in_the_loaded_policy(tmp_path):
+    policy = learn(tmp_path, Forbidden, {"agent.discount": 1, "agent.n_step": 1})
+    np.testing.assert_allclose(policy.q_values(Forbidden.observe(0)), [-4, -4, 6], rtol=0.05)
+    np.testing.assert_allclose(policy.q_values(Forbidden.observe(1))[:2], [-6, -4], rtol=0.05)
+    assert [policy.act(Forbidden.observe(time)) for time in (0, 1)] == [1, 0]
+    assert policy.act(Forbidden.observe(0) | {"action_mask": [1, 0, 0]}) == -1
+    assert status(tmp_path / "run")["env_faults"] == 0

@@ -1,0 +1,158 @@
+"""What many tests share: small settings, specs and chunks, and a way to drive the command line."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+from dm_env import specs
+
+from raybow.common.architecture import Architecture
+from raybow.common.messages import Chunk
+from raybow.common.specs import EnvSpec
+from raybow.replay.layout import Layout
+from raybow.replay.shard import Shard
+from raybow.settings.keys import to_config
+
+ROOT = Path(__file__).parents[2]
+SMALL = {
+    "network.hidden": [32],
+    "agent.batch_size": 32,
+    "agent.learning_rate": 2e-3,
+    "agent.target_period_updates": 50,
+    "replay.min_size": 200,
+    "replay.capacity": 10_000,
+    "exploration.decay_steps": 1_000,
+    "actors.envs_per_actor": 8,
+    "eval.episodes": 4,
+}
+SPEC = EnvSpec.from_dm_env(specs.Array((), np.int64), specs.DiscreteArray(2))
+
+
+def toy(name):
+    return f"{Path(__file__).with_name('toy_envs.py')}:{name}"
+
+
+def config(**settings):
+    """Keys are written with two underscores for the dot."""
+    return to_config({"env.id": "none"} | {key.replace("__", "."): value for key, value in settings.items()})
+
+
+def architecture(observation_spec, actions=3, **settings):
+    spec = EnvSpec.from_dm_env(observation_spec, specs.DiscreteArray(actions))
+    return Architecture.of(config(**settings), spec)
+
+
+def numbered_chunk(first, size):
+    """Transition i goes from the frame `first + i` to the next, and its reward is `first + i` too."""
+    rows = np.arange(size, dtype=np.int32)
+    frames = {"observation": np.arange(first, first + size + 1)}
+    return Chunk(
+        frames,
+        rows[:, None],
+        rows % 2,
+        np.float32(first + rows),
+        np.ones(size, np.float32),
+        rows[:, None] + 1,
+    )
+
+
+def shard(capacity, *, frames=None, exponent=1.0, index=0, life=0):
+    return Shard(Layout(SPEC, 1, capacity, frames or 2 * capacity), exponent, 0, index, life)
+
+
+def flags(settings):
+    return [word for key, value in settings.items() for word in ("--set", f"{key}={json.dumps(value)}")]
+
+
+def metrics(directory, phase=None):
+    rows = [json.loads(line) for line in (directory / "metrics.jsonl").read_text().splitlines()]
+    return [row for row in rows if phase in (None, row["phase"])]
+
+
+def status(directory):
+    return json.loads((directory / "status.json").read_text())
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+    return result
+
+
+def alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+class Command:
+    """`raybow ...` in a process group of its own, as a shell would start it."""
+
+    def __init__(self, directory, *words, cwd=None):
+        self.directory = directory
+        self._log = directory.with_name(f"{directory.name}-{time.monotonic_ns()}.out")
+        self.family = set()
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [Path(sys.executable).with_name("raybow"), *map(str, words)],
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+                cwd=cwd,
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        print(self.output)
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def until(self, condition):
+        """Waits for a status that meets the condition, and returns it."""
+
+        def met():
+            assert self.process.poll() is None, self.output
+            self._note_family()
+            now = status(self.directory) if (self.directory / "status.json").exists() else None
+            return now if now and now["state"] == "running" and condition(now) else None
+
+        return wait_for(met)
+
+    def signal_group(self, number):
+        self._note_family()
+        os.killpg(self.process.pid, number)
+
+    def end(self):
+        def ended():
+            self._note_family()
+            return self.process.poll() is not None
+
+        wait_for(ended, 200)
+        return self.process.returncode
+
+    def survivors(self):
+        return [process for process in self.family if alive(process)]
+
+    def _note_family(self):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            self.family.update(psutil.Process(self.process.pid).children(recursive=True))
+
+
+def pid_of(now, role, index=0):
+    return next(
+        (w["pid"] for w in now["workers"] if (w["role"], w["index"], w["ready"]) == (role, index, True)), None
+    )
