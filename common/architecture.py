@@ -59,6 +59,7 @@ class Architecture(BaseModel):
     atoms: int  # 1 without a distribution
     dueling: bool
     noisy: bool
+    noisy_hidden: bool
     noise_scale: float
     keras_torso: dict[str, Any] | None = None
     """A user's torso as Keras describes it, so that a stored policy loads without the user's file."""
@@ -77,6 +78,7 @@ class Architecture(BaseModel):
             atoms=agent.atoms if agent.distributional else 1,
             dueling=agent.dueling,
             noisy=agent.noisy,
+            noisy_hidden=agent.noisy_hidden,
             noise_scale=agent.noise_scale,
         )
 

@@ -77,6 +77,8 @@ class AgentConfig(Section):
     """Separate heads for the state's value and the actions' advantages."""
     noisy: bool = True
     """Explore through noisy dense layers."""
+    noisy_hidden: bool = True
+    """The hidden dense layers are noisy too, and not only the heads. It costs a sixth of the speed on grids."""
     noise_scale: Positive = 0.5
     """The noisy layers' first noise, sigma zero in the paper."""
     average_updates: Natural = 250

@@ -38,7 +38,9 @@ class Network:
         self._norms: dict[str, LayerNorm] = {}
         width = self.torso.features
         for depth, size in enumerate(architecture.hidden):
-            self._dense[f"hidden{depth}"] = Dense(rng, width, size, noise_scale)
+            self._dense[f"hidden{depth}"] = Dense(
+                rng, width, size, noise_scale if architecture.noisy_hidden else None
+            )
             if architecture.layer_norm:
                 self._norms[f"hidden{depth}"] = LayerNorm(size)
             width = size

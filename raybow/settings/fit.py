@@ -17,7 +17,15 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 # The weights depend on the first group, and the stored transitions and priorities on the second.
 SHAPING_KEYS = (
     *("env.frame_stack", "network.hidden", "network.torso", "network.layer_norm"),
-    *("agent.atoms", "agent.distributional", "agent.dueling", "agent.noisy", "agent.v_min", "agent.v_max"),
+    *(
+        "agent.atoms",
+        "agent.distributional",
+        "agent.dueling",
+        "agent.noisy",
+        "agent.noisy_hidden",
+        "agent.v_min",
+        "agent.v_max",
+    ),
     *("agent.discount", "agent.n_step", "agent.reward_clip", "replay.priority_exponent"),
 )
 
@@ -79,6 +87,7 @@ def require_same_network(stored: Architecture, architecture: Architecture, whose
         "atoms": "agent.atoms",
         "dueling": "agent.dueling",
         "noisy": "agent.noisy",
+        "noisy_hidden": "agent.noisy_hidden",
     }
     for field, key in keys.items():
         if (before := getattr(stored, field)) != (now := getattr(architecture, field)):

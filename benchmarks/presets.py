@@ -1,0 +1,44 @@
+"""Times the presets on Ray, from command to exit.
+
+Usage: python benchmarks/presets.py cartpole | minatar | atari
+"""
+
+import sys
+from statistics import fmean, median
+
+from runs import train
+
+
+def cartpole() -> None:
+    times = []
+    for seed in range(5):
+        with train(f"cartpole --seed {seed}") as run:
+            times.append(run.wait())
+            status = run.status()
+            print(
+                f"seed {seed}: return {status['eval_return']:.1f} at {status['env_steps']:,} steps, {times[-1]:.1f} s"
+            )
+    print(f"median {median(times):.1f} s")
+
+
+def minatar() -> None:
+    with train("minatar --env MinAtar/Breakout-v0 --steps 500000") as run:
+        seconds = run.wait()
+        print("evaluations:", *(f"{row['eval_return']:.1f}" for row in run.metrics("eval")))
+        print(
+            f"{run.rate('env_steps'):,.0f} steps/s, {run.rate('updates'):,.0f} updates/s, {seconds:.0f} s in all"
+        )
+
+
+def atari() -> None:
+    with train("atari --env ALE/Pong-v5 --steps 26000") as run:
+        run.wait()
+        waiting = fmean(row["learner_wait_share"] for row in run.metrics("train")[:-1])
+        print(f"{run.rate('updates'):.1f} updates/s, the learner waits {waiting:.1%} of the time")
+        print(
+            f"{run.status()['replay_bytes'] / 1_000_000:,.0f} bytes for each of the replay's million transitions"
+        )
+
+
+if __name__ == "__main__":
+    {"cartpole": cartpole, "minatar": minatar, "atari": atari}[sys.argv[1]]()

@@ -1,0 +1,65 @@
+"""Runs the `raybow` command for the benchmarks, and reads what it leaves."""
+
+import contextlib
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+Row = dict[str, Any]
+
+
+class Run:
+    def __init__(self, directory: Path, arguments: str) -> None:
+        self.directory = directory
+        self.started = time.monotonic()
+        command = [sys.executable, "-m", "raybow", "train", *arguments.split(), "--out", str(directory)]
+        self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+
+    def going(self) -> bool:
+        return self.process.poll() is None
+
+    def wait(self) -> float:
+        """Returns the seconds from command to exit."""
+        if self.process.wait():
+            raise SystemExit(f"The run failed with status {self.process.returncode}.")
+        return time.monotonic() - self.started
+
+    def status(self) -> Row:
+        try:
+            return json.loads((self.directory / "status.json").read_text())
+        except FileNotFoundError:
+            return {"state": "starting", "workers": []}
+
+    def metrics(self, phase: str) -> list[Row]:
+        rows = map(json.loads, (self.directory / "metrics.jsonl").read_text().splitlines())
+        return [row for row in rows if row["phase"] == phase]
+
+    def rate(self, counter: str) -> float:
+        """Per second, from the end of the warm-up to the last full report."""
+        first, last = self.metrics("warmup")[0], self.metrics("train")[-2]
+        return (last[counter] - first[counter]) / (last["seconds"] - first["seconds"])
+
+    def processes(self) -> list[psutil.Process]:
+        try:
+            driver = psutil.Process(self.process.pid)
+            return [driver, *driver.children(recursive=True)]
+        except psutil.NoSuchProcess:
+            return []
+
+
+@contextlib.contextmanager
+def train(arguments: str) -> Iterator[Run]:
+    with tempfile.TemporaryDirectory() as scratch:
+        run = Run(Path(scratch) / "run", arguments)
+        try:
+            yield run
+        finally:
+            run.process.terminate()
+            run.process.wait()
