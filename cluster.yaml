@@ -7,7 +7,7 @@
 #   ray up cluster.yaml        install this checkout on every machine, and start Ray
 #   ray attach cluster.yaml    open a shell on the head, and there:
 #                                ~/raybow-venv/bin/ray status     (workers join after `ray up` has returned)
-#                                ~/raybow-venv/bin/raybow train apex --address auto
+#                                ~/raybow-venv/bin/raybow train atari --address auto
 #   ray down cluster.yaml      stop the head; the workers exit about a minute later
 #
 # `ray up` makes an access token and copies it to every machine. Whoever has it can run code on all of

@@ -98,13 +98,12 @@ class Actor:
     def snapshot(self) -> Snapshot:
         """All but the environments, which start new episodes after a restore."""
         values = {"rng": self._rng.bit_generator.state, "chunks": self._chunks}
-        return Snapshot(values, {} if self._steps is None else self._writer.window())
+        return Snapshot(values, self._writer.window())
 
     def restore(self, snapshot: Snapshot) -> None:
         self._rng.bit_generator.state = snapshot.values["rng"]
         self._chunks = snapshot.values["chunks"]
-        if snapshot.arrays:
-            self._writer.restore(snapshot.arrays)
+        self._writer.restore(snapshot.arrays)
 
     def close(self) -> None:
         self._envs.close()

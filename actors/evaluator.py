@@ -14,6 +14,8 @@ from raybow.common.messages import SharedWeights, Weights, WorkerLost
 from raybow.common.network import Network
 from raybow.common.policy import Policy
 
+_MOST_TRIES = 20
+
 
 class Evaluator:
     def __init__(self, config: EvalConfig, envs: BatchedEnv, network: Network) -> None:
@@ -54,21 +56,22 @@ class Evaluator:
     def _round(self, most_episodes: int) -> Generator[None, None, list[float]]:
         """One episode in each environment. Taking the first few to end would favour short episodes.
 
-        An episode that breaks off is played again from its start.
+        An episode that breaks off is played again. If it always does, it counts as far as it got.
         """
         steps, stacks = self._envs.reset(), None
         counted = np.arange(self._envs.size) < most_episodes
         active = counted.copy()
         returns, lengths = np.zeros(self._envs.size), np.zeros(self._envs.size, int)
+        breaks = np.zeros(self._envs.size, int)
         while active.any():
             first = steps.step_type == StepType.FIRST.value
             stacks = push_frames(stacks, steps.observation, first, self._network.architecture.frame_stack)
             steps = self._envs.step(self._policy.best_actions(stacks), active)
-            going_on = ~active | (steps.step_type != StepType.FIRST.value)
-            returns = going_on * (returns + np.where(active, steps.reward, 0))
-            lengths = going_on * (lengths + active)
-            active = (
-                active & (steps.step_type != StepType.LAST.value) & (lengths < self._config.max_episode_steps)
-            )
+            broken = active & (steps.step_type == StepType.FIRST.value)
+            breaks += broken
+            active = active & (breaks < _MOST_TRIES)
+            returns = np.where(broken & active, 0, returns + np.where(active, steps.reward, 0))
+            lengths = np.where(broken, 0, lengths + active)
+            active &= (steps.step_type != StepType.LAST.value) & (lengths < self._config.max_episode_steps)
             yield
         return returns[counted].tolist()

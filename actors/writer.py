@@ -43,10 +43,15 @@ class ChunkWriter:
 
     def window(self) -> Arrays:
         """The ticks that have not left yet, as `[ticks, N, ...]` arrays."""
-        return {name: np.stack([tick[name] for tick in self._ticks]) for name in self._ticks[0]}
+        return {
+            name: np.stack([tick[name] for tick in self._ticks])
+            for name in (self._ticks[0] if self._ticks else ())
+        }
 
     def restore(self, window: Arrays) -> None:
-        self._ticks = [{name: x[t] for name, x in window.items()} for t in range(len(window["first"]))]
+        self._ticks = [
+            {name: x[t] for name, x in window.items()} for t in range(len(window.get("first", ())))
+        ]
 
     def _cut(self, window: Arrays) -> Chunk:
         agent, first = self._agent, window["first"]

@@ -15,9 +15,7 @@ def cartpole() -> None:
         with train(f"cartpole --seed {seed}") as run:
             times.append(run.wait())
             status = run.status()
-            print(
-                f"seed {seed}: return {status['eval_return']:.1f} at {status['env_steps']:,} steps, {times[-1]:.1f} s"
-            )
+            print(f"{seed}: {status['eval_return']:.1f} at step {status['env_steps']:,}, {times[-1]:.1f} s")
     print(f"median {median(times):.1f} s")
 
 
@@ -25,9 +23,7 @@ def minatar() -> None:
     with train("minatar --env MinAtar/Breakout-v0 --steps 500000") as run:
         seconds = run.wait()
         print("evaluations:", *(f"{row['eval_return']:.1f}" for row in run.metrics("eval")))
-        print(
-            f"{run.rate('env_steps'):,.0f} steps/s, {run.rate('updates'):,.0f} updates/s, {seconds:.0f} s in all"
-        )
+        print(f"{run.rate('env_steps'):,.0f} steps/s, {run.rate('updates'):,.0f} updates/s, {seconds:.0f} s")
 
 
 def atari() -> None:
@@ -35,9 +31,7 @@ def atari() -> None:
         run.wait()
         waiting = fmean(row["learner_wait_share"] for row in run.metrics("train")[:-1])
         print(f"{run.rate('updates'):.1f} updates/s, the learner waits {waiting:.1%} of the time")
-        print(
-            f"{run.status()['replay_bytes'] / 1_000_000:,.0f} bytes for each of the replay's million transitions"
-        )
+        print(f"{run.status()['replay_bytes'] / 1_000_000:,.0f} bytes a transition")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import psutil
 
@@ -19,8 +19,15 @@ class Run:
     def __init__(self, directory: Path, arguments: str) -> None:
         self.directory = directory
         self.started = time.monotonic()
-        command = [sys.executable, "-m", "raybow", "train", *arguments.split(), "--out", str(directory)]
+        command = [sys.executable, "-m", "raybow", *arguments.split()]
         self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.terminate()
+        self.process.wait()
 
     def going(self) -> bool:
         return self.process.poll() is None
@@ -56,10 +63,5 @@ class Run:
 
 @contextlib.contextmanager
 def train(arguments: str) -> Iterator[Run]:
-    with tempfile.TemporaryDirectory() as scratch:
-        run = Run(Path(scratch) / "run", arguments)
-        try:
-            yield run
-        finally:
-            run.process.terminate()
-            run.process.wait()
+    with tempfile.TemporaryDirectory() as out, Run(Path(out), f"train {arguments} --out {out}") as run:
+        yield run

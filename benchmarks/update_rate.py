@@ -1,4 +1,4 @@
-"""Updates per second of the compiled update alone, with no Ray and no replay.
+"""Updates per second of the compiled update alone, with no Ray, no replay and no prefetch thread.
 
 Usage: python benchmarks/update_rate.py PRESET [KEY=VALUE ...]
 """
@@ -18,7 +18,7 @@ SECONDS = 5
 def main(preset: str, *assignments: str) -> None:
     overrides = {key: yaml_text.parse(value, key) for key, value in (a.split("=", 1) for a in assignments)}
     plan = resolve(preset, None, overrides)
-    import_tensorflow_for(plan, "learner")
+    import_tensorflow_for(plan, "learner", inline=True)
     import tensorflow as tf
 
     from raybow.common.network import Network

@@ -78,7 +78,7 @@ class AgentConfig(Section):
     noisy: bool = True
     """Explore through noisy dense layers."""
     noisy_hidden: bool = True
-    """The hidden dense layers are noisy too, and not only the heads. It costs a sixth of the speed on grids."""
+    """The hidden dense layers are noisy too, not only the heads. On grids it costs a sixth of the speed."""
     noise_scale: Positive = 0.5
     """The noisy layers' first noise, sigma zero in the paper."""
     average_updates: Natural = 250
@@ -166,7 +166,7 @@ class LearnerConfig(Section):
     report_period_updates: Count = 512
     """Updates between lines in `metrics.jsonl`."""
     threads: Count | Auto = "auto"
-    """CPU threads for the update. `auto`: 1, or every core for a large convolutional network."""
+    """CPU threads for the update. `auto`: 1, and 1 for the target network; every core for large images."""
     gpu: bool | Auto = "auto"
     """Learn on a GPU. `auto` takes one if there is one."""
 

@@ -51,6 +51,7 @@ class Network:
         self.noise_size = sum(layer.noise_size for layer in self._dense.values())
 
         self.bounds = tf.Variable([-1.0, 1.0], trainable=False)
+        self.on_gpu = "GPU" in self.bounds.device
         parts = {
             **{f"input/{name}": part.variables for name, part in self._inputs.items()},
             "torso": self.torso.variables,
@@ -110,7 +111,7 @@ class Network:
     def trace(self, function: Callable[..., Any], *signature: Any) -> Callable[..., Any]:
         """A function that uses this network, as a graph for exactly that signature."""
         # On a CPU, oneDNN's large convolutions beat XLA's. Everything else is faster under XLA.
-        jit = "GPU" in self.bounds.device or not self.architecture.large_convolutions
+        jit = self.on_gpu or not self.architecture.large_convolutions
         return tf.function(function, jit_compile=jit, autograph=False).get_concrete_function(*signature)
 
     def signature(self, batch: int | None = None) -> dict[str, tf.TensorSpec]:

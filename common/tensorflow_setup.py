@@ -12,15 +12,23 @@ import sys
 _EAGER_KERAS = "keras.src.optimizers"
 
 
-def import_tensorflow(threads: int | None = None, *, onednn: bool = False) -> None:
-    """Does nothing in a process that has imported TensorFlow already, whose settings stay its own."""
+def import_tensorflow(
+    threads: int | None = None, *, onednn: bool = False, side_by_side: bool = False
+) -> None:
+    """Does nothing in a process that has imported TensorFlow already, whose settings stay its own.
+
+    With `side_by_side`, threads run different programs and never share an operation of one.
+    """
     if "tensorflow" in sys.modules:
         return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if threads is not None:
         os.environ["TF_NUM_INTRAOP_THREADS"] = str(threads)
-        os.environ["TF_NUM_INTEROP_THREADS"] = "1"
+        os.environ["TF_NUM_INTEROP_THREADS"] = str(threads if side_by_side else 1)
+    if side_by_side:
+        whole = "--xla_disable_hlo_passes=cpu-parallel-task-assigner --xla_cpu_multi_thread_eigen=false"
+        os.environ.setdefault("XLA_FLAGS", whole)
     if onednn and platform.machine() == "x86_64":
         # By default only recent processors get oneDNN, whose large convolutions are twice as fast.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

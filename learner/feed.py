@@ -9,8 +9,7 @@ import tensorflow as tf
 from raybow.common import seeding
 from raybow.common.config import Config
 from raybow.common.executors import one_at_a_time
-from raybow.common.network import Network
-from raybow.learner.update import Batches
+from raybow.learner.update import Batches, Foresight, Updater
 from raybow.replay.client import Block, Sampler, Shards, feedback_for, importance_weights
 from raybow.replay.protocol import Feedback
 
@@ -18,15 +17,20 @@ from raybow.replay.protocol import Feedback
 class Meal(NamedTuple):
     block: Block
     batches: Batches  # the same transitions, on the learner's device
+    foresight: Foresight | None
 
 
 class Feed:
     """With `prefetch`, new priorities ride on the next request. Without, nothing is ever in flight."""
 
-    def __init__(self, config: Config, network: Network, life: int, *, prefetch: bool) -> None:
+    def __init__(self, config: Config, updater: Updater, life: int, *, prefetch: bool) -> None:
         self._replay = config.replay
         self._shape = config.learner.block_updates, config.agent.batch_size
-        self._network = network
+        self._updater, self._network = updater, updater.online
+        # A small network's update keeps one core busy, so this thread can take a fifth of it to another.
+        self._foresee = prefetch and not (
+            self._network.on_gpu or self._network.architecture.large_convolutions
+        )
         self._prefetch = prefetch
         # Only this thread touches the sampler.
         self._thread = one_at_a_time(background=prefetch)
@@ -80,6 +84,5 @@ class Feed:
         weights = importance_weights(block.chances.reshape(self._shape), exponent)
         noise = self._network.draw_noise(self._sampler.rng, updates, 2)
         with tf.device(self._network.bounds.device):
-            return Meal(
-                block, Batches(block.transitions.map(tf.constant), tf.constant(weights), tf.constant(noise))
-            )
+            batches = Batches(block.transitions.map(tf.constant), tf.constant(weights), tf.constant(noise))
+        return Meal(block, batches, self._updater.foresee(batches) if self._foresee else None)

@@ -43,7 +43,7 @@ class Learner:
         self._saver = GlobalVariableSaver(
             "learner", self._updater.variables | prefixed(POLICY, self._average.variables)
         )
-        self._feed = Feed(config, network, life, prefetch=prefetch)
+        self._feed = Feed(config, self._updater, life, prefetch=prefetch)
         self._updates = 0
         self._fitted_at = 0
         self._returns = np.zeros(2)  # the lowest and the highest n-step return seen
@@ -80,7 +80,12 @@ class Learner:
             self._published = self._weights(self._network.saver)
             for_actors = self.published_weights()
         busy = time.monotonic() - started
-        return LearnReport(self._updates - before, busy, self._metrics(), for_actors, self._for_evaluator)
+        return LearnReport(
+            self._updates - before, self._updates, busy, self._metrics(), for_actors, self._for_evaluator
+        )
+
+    def updates(self) -> int:
+        return self._updates
 
     def published_weights(self) -> SharedWeights:
         return self._share(self._published)
@@ -119,7 +124,7 @@ class Learner:
 
     def _train(self) -> tuple[bool, np.ndarray, None]:
         """The train phase's iteration: one block, split wherever the target network is due."""
-        block, batches = self._meal
+        block, batches, foresight = self._meal
         r_t = block.transitions.r_t
         self._returns = np.array([min(self._returns[0], r_t.min()), max(self._returns[1], r_t.max())], float)
         self._updater.adapt(batches.transitions.s_tm1)
@@ -130,7 +135,7 @@ class Learner:
         outcomes, start = [], 0
         while start < length:
             stop = min(length, start + period - self._updates % period)
-            self._outcome = self._updater.run(batches, start, stop)
+            self._outcome = self._updater.run(batches, start, stop, foresight)
             self._finite({"the loss": self._outcome.losses, "the priorities": self._outcome.priorities})
             outcomes.append(self._outcome)
             self._updates += stop - start

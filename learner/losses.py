@@ -7,10 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from raybow.common.messages import Transitions
-from raybow.common.network import Network, Stacks, best_actions
+from raybow.common.network import Network, best_actions
 from raybow.learner.projection import project_distribution
-
-Logits = Callable[[Stacks], tf.Tensor]
 
 # Added to every priority, so that a transition that was fitted once is still seen again.
 _PRIORITY_FLOOR = 1e-3
@@ -29,13 +27,12 @@ class Losses(NamedTuple):
 
 
 def bellman_targets(
-    batch: Transitions, target: Network, target_logits: Logits, online_values: tf.Tensor | None
+    batch: Transitions, target: Network, logits_t: tf.Tensor, online_values: tf.Tensor | None
 ) -> Targets:
     """The n-step targets, on the target network's own support.
 
     With `online_values [B, actions]` of `s_t`, they pick the action, as in double Q-learning.
     """
-    logits_t = target_logits(batch.s_t)
     a_t = best_actions(target.values(logits_t) if online_values is None else online_values, batch.s_t)
     chosen = _select(logits_t, a_t)
     atoms = target.values(chosen)[:, None] if target.architecture.atoms == 1 else target.support()
@@ -64,7 +61,7 @@ def priority_function(network: Network) -> Callable[[Transitions], np.ndarray]:
 
     def priorities(batch: Transitions) -> tf.Tensor:
         logits = network.with_noise(None)
-        targets = bellman_targets(batch, network, logits, None)
+        targets = bellman_targets(batch, network, logits(batch.s_t), None)
         return rainbow_loss(network, logits(batch.s_tm1), batch.a_tm1, targets).priorities
 
     compiled = tf.function(priorities, autograph=False).get_concrete_function(batch_signature(network, None))

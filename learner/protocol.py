@@ -10,6 +10,7 @@ POLICY = "average/"
 
 class LearnReport(NamedTuple):
     updates: int  # in this block
+    total_updates: int  # that the weights have had
     busy_seconds: float
     metrics: dict[str, float]
     for_actors: SharedWeights | None

@@ -1,5 +1,6 @@
 """Runs a block of Rainbow updates in one compiled call."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,11 @@ class Batches(NamedTuple):
     noise: tf.Tensor  # [K, 2, noise], for the online and the target network
 
 
+class Foresight(NamedTuple):
+    copies: int  # to the target network before it was worked out
+    logits_t: tf.Tensor  # [K, B, actions, atoms]
+
+
 class Outcome(NamedTuple):
     priorities: np.ndarray  # [updates * B]
     losses: np.ndarray  # [updates]
@@ -66,54 +72,94 @@ class Updater:
             tf.TensorSpec([block_updates, 2, online.noise_size]),
         )
         index = tf.TensorSpec([], tf.int32)
-        self._run = online.trace(self._updates, self._signature, index, index)
+        self._logits_shape = [
+            agent.batch_size,
+            online.architecture.spec.actions.count,
+            online.architecture.atoms,
+        ]
+        logits_t = tf.TensorSpec([block_updates, *self._logits_shape])
+        self._foresee = online.trace(self._target_logits, self._signature, index, index)
+        self._run = online.trace(self._updates, self._signature, logits_t, index, index)
         self._record = tf.function(self._remember, autograph=False).get_concrete_function(
             tf.TensorSpec([None, len(Measures._fields)])
         )
         self.adapt = tf.function(online.adapt, autograph=False).get_concrete_function(
             self._signature.transitions.s_tm1
         )
-        self.copy_to_target = tf.function(self._copy_to_target, autograph=False).get_concrete_function()
+        self._copy = tf.function(self._assign_target, autograph=False).get_concrete_function()
+        self._copies = 0
 
     def compile(self) -> None:
         """Compiles now, by running no update at all, so that the first block is as quick as any other."""
         zeros = tf.nest.map_structure(lambda spec: tf.zeros(spec.shape, spec.dtype), self._signature)
-        self._run(zeros, np.int32(0), np.int32(0))
+        none = np.int32(0)
+        self._run(zeros, self._foresee(zeros, none, none), none, none)
 
-    def run(self, batches: Batches, start: int, stop: int) -> Outcome:
+    def foresee(self, batches: Batches) -> Foresight:
+        """The target network's part of a block. Another thread may work it out while updates are running."""
+        copies = self._copies  # Read first: a copy that overlaps the pass then marks it as out of date.
+        return Foresight(copies, self._foresee(batches, np.int32(0), np.int32(self._shape[0])))
+
+    def run(self, batches: Batches, start: int, stop: int, foresight: Foresight | None = None) -> Outcome:
         """Learns from the batches `start` up to `stop`."""
-        priorities, measures = (
-            x.numpy()[start:stop] for x in self._run(batches, np.int32(start), np.int32(stop))
-        )
+        span = np.int32(start), np.int32(stop)
+        if foresight is not None and foresight.copies == self._copies:
+            logits_t = foresight.logits_t
+        else:
+            logits_t = self._foresee(batches, *span)
+        priorities, measures = (x.numpy()[start:stop] for x in self._run(batches, logits_t, *span))
         mean, most = (Measures(*x.numpy().tolist()) for x in self._record(measures))
         return Outcome(priorities.reshape(-1), measures[:, 0], mean, most)
 
-    def _updates(self, batches: Batches, start: tf.Tensor, stop: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def copy_to_target(self) -> None:
+        self._copy()
+        self._copies += 1
+
+    def _each_batch(
+        self,
+        function: Callable[..., list[tf.Tensor]],
+        shapes: list[list[int]],
+        batches: Batches,
+        *span: tf.Tensor,
+    ) -> list[tf.Tensor]:
+        """Calls `function(k, batch)` in order, and stacks its results. Rows outside the span are zeros."""
         blocks = batches.transitions.map(lambda x: tf.reshape(x, [*self._shape, *x.shape[1:]]))
+        start, stop = span
 
-        def step(k: tf.Tensor, priorities: tf.Tensor, measures: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            new = self._update(blocks.map(lambda x: x[k]), batches.weights[k], batches.noise[k])
-            here = tf.equal(tf.range(self._shape[0]), k)[:, None]
-            return k + 1, tf.where(here, new[0], priorities), tf.where(here, new[1], measures)
+        def step(k: tf.Tensor, stacks: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
+            rows = zip(stacks, function(k, blocks.map(lambda x: x[k])), strict=True)
+            return k + 1, [tf.tensor_scatter_nd_update(stack, [[k]], row[None]) for stack, row in rows]
 
-        empty = tf.zeros(self._shape), tf.zeros([self._shape[0], len(Measures._fields)])
-        return tuple(tf.while_loop(lambda k, *_: k < stop, step, (start, *empty), parallel_iterations=1)[1:])
+        empty = [tf.zeros([self._shape[0], *shape]) for shape in shapes]
+        return tf.while_loop(lambda k, _: k < stop, step, (start, empty), parallel_iterations=1)[1]
+
+    def _target_logits(self, batches: Batches, *span: tf.Tensor) -> tf.Tensor:
+        def logits(k: tf.Tensor, batch: Transitions) -> list[tf.Tensor]:
+            return [self.target.with_noise(batches.noise[k, 1])(batch.s_t)]
+
+        return self._each_batch(logits, [self._logits_shape], batches, *span)[0]
+
+    def _updates(self, batches: Batches, logits_t: tf.Tensor, *span: tf.Tensor) -> list[tf.Tensor]:
+        def update(k: tf.Tensor, batch: Transitions) -> list[tf.Tensor]:
+            return self._update(batch, logits_t[k], batches.weights[k], batches.noise[k, 0])
+
+        return self._each_batch(update, [[self._shape[1]], [len(Measures._fields)]], batches, *span)
 
     def _update(
-        self, batch: Transitions, weights: tf.Tensor, noise: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        online, target = self.online, self.target
+        self, batch: Transitions, logits_t: tf.Tensor, weights: tf.Tensor, noise: tf.Tensor
+    ) -> list[tf.Tensor]:
+        online = self.online
         with tf.GradientTape() as tape:
-            logits = online.with_noise(noise[0])
+            logits = online.with_noise(noise)
             with tape.stop_recording():
                 values_t = online.values(logits(batch.s_t)) if self._agent.double else None
-                targets = bellman_targets(batch, target, target.with_noise(noise[1]), values_t)
+                targets = bellman_targets(batch, self.target, logits_t, values_t)
             losses, priorities = rainbow_loss(online, logits(batch.s_tm1), batch.a_tm1, targets)
             loss = tf.reduce_mean(weights * losses)
         measures = self._measure(loss, priorities, targets, weights)
         zero = tf.UnconnectedGradients.ZERO
         self._adam.apply(tape.gradient(loss, self._adam.parameters, unconnected_gradients=zero))
-        return priorities, measures
+        return [priorities, measures]
 
     def _measure(
         self, loss: tf.Tensor, priorities: tf.Tensor, targets: Targets, weights: tf.Tensor
@@ -135,6 +181,6 @@ class Updater:
         self._recent.extend(measures)
         return self._recent.mean(), self._recent.max()
 
-    def _copy_to_target(self) -> None:
+    def _assign_target(self) -> None:
         for name, variable in self.online.variables.items():
             self.target.variables[name].assign(variable)

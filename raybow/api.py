@@ -3,7 +3,7 @@
 import itertools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -77,8 +77,8 @@ def train(
     plan = plan_run(
         config, env, with_flags(overrides, steps, seed, actors, shards), address=address, inline=inline
     )
-    plan = _with_torso(plan)
     warm_start = _warm_start(plan)
+    plan = _with_torso(plan, lambda: warm_start)
     directory = RunDirectory(Path(out) if out is not None else _fresh_directory(plan))
     with directory.owned():
         if directory.config.exists():  # Another command was quicker.
@@ -136,8 +136,8 @@ def resume(
                 display.tell(f"The run has made its {plan.config.steps:,} steps. Give more --steps to go on.")
                 return _result(run, counters)
             tell(f"Resuming {run.path} at step {counters.env_steps:,} (checkpoint {checkpoint.folder.name})")
-        plan = _with_torso(plan)
         warm_start = None if checkpoint else _warm_start(plan)
+        plan = _with_torso(plan, lambda: checkpoint.policy_arrays() if checkpoint else warm_start)
         return _result(
             run, launch(plan, run, checkpoints, warm_start, display, address=address, inline=inline)
         )
@@ -192,8 +192,8 @@ def plan_run(
     return plan
 
 
-def _with_torso(plan: Plan) -> Plan:
-    """Builds a user's torso once, to find its faults now and to describe it for the stored policies."""
+def _with_torso(plan: Plan, stored: Callable[[], Arrays | None]) -> Plan:
+    """Builds a user's torso once: to find its faults, or a misfit with stored weights, and to describe it."""
     if not plan.architecture.custom_torso:
         return plan
     import_tensorflow()
@@ -202,7 +202,15 @@ def _with_torso(plan: Plan) -> Plan:
     from raybow.common.network import Network
 
     with tf.device("CPU"):
-        description = Network(plan.architecture).torso.describe()  # type: ignore[attr-defined]
+        network = Network(plan.architecture)
+    if (arrays := stored()) is not None:
+        try:
+            network.saver.from_arrays(None, arrays)
+        except ValueError as error:
+            raise UsageError(
+                f"network.torso {plan.architecture.torso} does not fit the stored weights: {error}"
+            ) from None
+    description = network.torso.describe()  # type: ignore[attr-defined]
     return plan._replace(architecture=plan.architecture.model_copy(update={"keras_torso": description}))
 
 

@@ -1,7 +1,7 @@
 """Samples from all shards as if they were one replay."""
 
 from collections.abc import Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +32,7 @@ class Sampler:
         self.masses: dict[int, float] = {}
         self._timeout_seconds = timeout_seconds
         self._shards: Shards = {}
+        self._late: dict[int, Future[Draw]] = {}
 
     def connect(self, shards: Shards) -> None:
         self._shards = shards
@@ -50,21 +51,23 @@ class Sampler:
                 draws = self.ask(dict(zip(shares, map(int, counts), strict=True)), feedback)
                 if sum(len(draw.keys) for draw in draws.values()) == count:
                     return self._merge(draws, shares)
+                if not draws:
+                    return None
             feedback = {}
         return None
 
     def ask(self, counts: Mapping[int, int], feedback: Mapping[int, Feedback]) -> dict[int, Draw]:
         """One round trip to every shard, which also brings their masses up to date."""
-        asked: dict[int, Future[Draw]] = {
-            index: shard.call("sample", counts.get(index, 0), feedback.get(index))
-            for index, shard in self._shards.items()
-        }
+        self._late = {index: answer for index, answer in self._late.items() if not answer.done()}
+        prompt = [index for index in self._shards if index not in self._late] or list(self._shards)
+        asked = {i: self._shards[i].call("sample", counts.get(i, 0), feedback.get(i)) for i in prompt}
+        wait(asked.values(), self._timeout_seconds)
         draws = {}
         for index, answer in asked.items():
-            try:
-                draws[index] = answer.result(self._timeout_seconds)
-            except (WorkerLost, TimeoutError):
-                continue
+            if not answer.done():
+                self._late[index] = answer
+            elif not isinstance(answer.exception(), WorkerLost):
+                draws[index] = answer.result()
         self.masses = {index: draw.total_mass for index, draw in draws.items()}
         return draws
 

@@ -27,7 +27,7 @@ class RateLimiter:
         return max(0, self._min_size - sum(self._received.values()))
 
     def rebase(self, shard: int, size: int) -> None:
-        """A shard has died, or has come back with this many transitions."""
+        """A shard has died, or has come back having received this many transitions."""
         self._received[shard] = size
 
     def inserted(self, shard: int, count: int) -> None:
@@ -35,7 +35,7 @@ class RateLimiter:
         self._received[shard] = self._received.get(shard, 0) + count
 
     def sampled(self, count: int) -> None:
-        self.credit -= count
+        self.credit = max(0.0, self.credit - count)  # What a replaced learner repeats is no debt.
 
     def may_insert(self, in_flight: int) -> bool:
         """Whether one more chunk may be started while this many transitions are on their way."""

@@ -34,6 +34,7 @@ class StoredChunk(NamedTuple):
 
 class ShardStats(NamedTuple):
     size: int
+    received: int  # evicted transitions too
     bytes: int
     sampled: int
     priority_updates: int

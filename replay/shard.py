@@ -49,7 +49,9 @@ class Shard:
 
     def stats(self) -> ShardStats:
         size = self._storage.end - self._storage.start
-        return ShardStats(size, self._layout.bytes, self._sampled, self._updated, self._stale)
+        return ShardStats(
+            size, self._storage.end, self._layout.bytes, self._sampled, self._updated, self._stale
+        )
 
     def snapshot(self) -> Snapshot:
         """Which chunks are here, oldest first, and their masses. `export` gives their content."""

@@ -37,7 +37,7 @@ class Dispatcher:
         self, config: Config, backend: Backend, ledger: Ledger, keeper: Keeper, credit: float
     ) -> None:
         self._config = config
-        self._inline = backend.inline
+        self.inline = backend.inline
         self._ledger = ledger
         self._keeper = keeper
         self.supervisor = Supervisor(
@@ -51,6 +51,7 @@ class Dispatcher:
         self.target_reached = False
         self.evaluated_last_weights = False
         self._desks: dict[Worker, _Desk] = defaultdict(_Desk)
+        self._learnt = self._most_learnt = 0  # updates in the learner's weights; a replacement has fewer
         self._weights: SharedWeights | None = None
         self._to_evaluate: SharedWeights | None = None
         self._evaluating: SharedWeights | None = None
@@ -74,6 +75,15 @@ class Dispatcher:
     def state_is_whole(self) -> bool:
         return all(worker.ready for worker in self.supervisor.workers("learner", "replay"))
 
+    @property
+    def learner_is_behind(self) -> bool:
+        return self._learnt < self._most_learnt and not self.limiter.missing
+
+    def trained(self) -> bool:
+        """Whether all steps have been played and learnt from."""
+        idle = self.running and self.learner.ready and not self.training()
+        return idle and self._played_out() and not self._may_learn(0)
+
     def training(self) -> bool:
         """Whether an actor or the learner has an order."""
         return any(self._desks[worker].orders for worker in self.ready("actor") + self.ready("learner"))
@@ -83,7 +93,7 @@ class Dispatcher:
         kinds = [self._evaluate, self._learn, self._act] if train and self.running else [self._evaluate]
         for give_order in kinds:
             while give_order():
-                if self._inline:
+                if self.inline:
                     return
 
     def evaluate_last_weights(self) -> None:
@@ -93,7 +103,11 @@ class Dispatcher:
         if not under_way and self.learner.ready and not self.learner.calls:
             self.supervisor.call(self.learner, "policy_weights", then=self._got_last_weights)
 
-    def poll_shards(self) -> None:
+    def look_in(self) -> None:
+        """Asks the shards for their figures. An evaluator that has come to rest is in no crash loop."""
+        for evaluator in self.ready("evaluator"):
+            if self._evaluating is None and self._to_evaluate is None:
+                evaluator.failures = []
         for shard in self.ready("replay"):
             if not shard.calls:
                 self.supervisor.call(shard, "stats", then=partial(self._got_stats, shard))
@@ -121,12 +135,15 @@ class Dispatcher:
     # Coming and going
 
     def _started(self, worker: Worker) -> None:
+        worker.restoring = True
         self.supervisor.expect(worker, self._keeper.restore(worker), lambda _: self._restored(worker))
 
     def _restored(self, worker: Worker) -> None:
+        worker.restoring = False
+
         def shard_ready(stats: ShardStats) -> None:
             self._got_stats(worker, stats)
-            self.limiter.rebase(worker.post.number, stats.size)
+            self.limiter.rebase(worker.post.number, stats.received if stats.size else 0)
             self._ready(worker)
 
         def learner_ready(weights: SharedWeights) -> None:
@@ -140,6 +157,7 @@ class Dispatcher:
         if worker.post.role == "replay":
             self.supervisor.call(worker, "stats", then=shard_ready)
         elif worker.post.role == "learner":
+            self.supervisor.call(worker, "updates", then=partial(setattr, self, "_learnt"))
             self.supervisor.call(worker, "published_weights", then=learner_ready)
         elif worker.post.role == "actor":
             self.supervisor.call(worker, "chunks", then=actor_ready)
@@ -198,7 +216,7 @@ class Dispatcher:
         if not idle or left <= 0 or not self.ready("replay") or not self.limiter.may_insert(reserved):
             return False
         # On Ray, the one that has waited longest: by chunks, a replacement would starve the others.
-        actor = min(idle, key=lambda each: desks[each].chunks if self._inline else each.heard_at)
+        actor = min(idle, key=lambda each: desks[each].chunks if self.inline else each.heard_at)
         desk = desks[actor]
         order = ActOrder(
             min(left, chunk_size), counters.inserted, None if desk.weights is self._weights else self._weights
@@ -222,10 +240,18 @@ class Dispatcher:
 
     # Learning
 
+    def _played_out(self) -> bool:
+        return self._ledger.counters.env_steps >= self._config.steps
+
+    def _may_learn(self, orders: int) -> bool:
+        """At the end, a learner that was replaced makes up for the updates that it has not yet regained."""
+        catching_up = self._played_out() and self.learner_is_behind
+        return catching_up or self.limiter.may_sample(orders)
+
     def _learn(self) -> bool:
         learner = self.learner
         desk = self._desks[learner]
-        if not learner.ready or desk.orders >= _LEARNER_ORDERS or not self.limiter.may_sample(desk.orders):
+        if not learner.ready or desk.orders >= _LEARNER_ORDERS or not self._may_learn(desk.orders):
             return False
         desk.orders += 1
         self.supervisor.call(
@@ -238,6 +264,10 @@ class Dispatcher:
         if report is not None:
             self.limiter.sampled(self._config.block_size)
             self._ledger.learned(report)
+            self._learnt, self._most_learnt = (
+                report.total_updates,
+                max(self._most_learnt, report.total_updates),
+            )
             self._weights = report.for_actors or self._weights
             self._to_evaluate = report.for_evaluator or self._to_evaluate
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -16,6 +17,7 @@ from raybow.store.run_directory import RunDirectory
 
 _BEAT_SECONDS = 0.5
 _POLL_SECONDS = 0.05
+_ABSENT_SECONDS = 3.0
 _PATIENCE_SECONDS = 10.0  # at the end, for orders to come back and for environments to close
 
 
@@ -48,18 +50,24 @@ class Driver:
         """Returns whether the run came to its end, and not to a signal."""
         try:
             self._dispatcher.start()
-            try:
+            # The checkpoint comes before the last evaluation, which a learner's death could otherwise undo.
+            while not self._stopping():
                 self._train()
-                self._evaluate()
-            except Exception:
-                # What was learnt up to a failure is worth keeping, if the learner is sound.
-                self._failed, self._supervisor.replacing = True, False
-                with contextlib.suppress(Exception):
+                if not self._stopping():
                     self._save()
-                raise
+                if not self._dispatcher.learner_is_behind or self._out_of_time():
+                    break
+            self._evaluate()
             finished = not self._interrupted()
             self._save()
             return finished
+        except Exception as error:
+            self._directory.log(f"Ending the run: {error}")
+            # What was learnt up to a failure is worth keeping, if the learner is sound.
+            self._failed, self._supervisor.replacing = True, False
+            with contextlib.suppress(Exception):
+                self._save()
+            raise
         finally:
             self._close()
 
@@ -81,16 +89,15 @@ class Driver:
     def _stopping(self) -> bool:
         return self._interrupted() or self._dispatcher.target_reached
 
+    def _out_of_time(self) -> bool:
+        seconds, since = self._config.stop.seconds, self._running_since
+        return seconds is not None and since is not None and time.monotonic() - since >= seconds
+
     def _train(self) -> None:
-        dispatcher, seconds = self._dispatcher, self._config.stop.seconds
-        while not self._stopping():
+        dispatcher = self._dispatcher
+        while not self._stopping() and not self._out_of_time() and not dispatcher.trained():
             if dispatcher.running:
                 self._running_since = self._running_since or time.monotonic()
-                played_out = self._ledger.counters.env_steps >= self._config.steps
-                if played_out and not dispatcher.training() and not dispatcher.limiter.may_sample(0):
-                    return
-                if seconds is not None and time.monotonic() - self._running_since >= seconds:
-                    return
             self._checkpoint_if_due()
             dispatcher.dispatch(train=True)
             self._listen()
@@ -113,16 +120,15 @@ class Driver:
         self._wait(lambda: not dispatcher.training(), _PATIENCE_SECONDS)
         self._wait(self._writer_is_idle)
         self._ledger.report_training()
-        patience = 0 if self._failed else self._config.supervision.hang_seconds
-        while self._wait(dispatcher.state_is_whole, patience):
-            dispatcher.poll_shards()
+        # The wait ends, since a worker that cannot start uses up its restarts.
+        while self._wait(dispatcher.state_is_whole, 0 if self._failed else math.inf):
+            dispatcher.look_in()
             written = self._checkpoint(last=True)
             self._wait(self._writer_is_idle)
             self._supervisor.poll(0)
             if written.result():
                 return
             self._listen()
-        self._ledger.tell(f"No last checkpoint could be written: {dispatcher.waiting()}.")
 
     def _writer_is_idle(self) -> bool:
         return self._writing is None or self._writing.done()
@@ -140,7 +146,7 @@ class Driver:
         self._supervisor.kill_all()
         self._keeper.close()
 
-    def _wait(self, done: Callable[[], bool], seconds: float = float("inf")) -> bool:
+    def _wait(self, done: Callable[[], bool], seconds: float = math.inf) -> bool:
         deadline = time.monotonic() + seconds
         while not done() and time.monotonic() < deadline:
             # After a failure, more of the same are to be expected, and the first is the one to report.
@@ -150,16 +156,25 @@ class Driver:
 
     def _listen(self) -> None:
         self._supervisor.poll(_POLL_SECONDS)
-        if time.monotonic() - self._beat_at >= _BEAT_SECONDS:
+        gap = time.monotonic() - self._beat_at
+        if gap >= _BEAT_SECONDS:
             self._beat_at = time.monotonic()
-            self._dispatcher.poll_shards()
+            if gap > _ABSENT_SECONDS:  # The driver was suspended or busy, so nobody's silence means anything.
+                self._progress_at = self._beat_at
+                self._supervisor.forgive_silence()
+            self._dispatcher.look_in()
             self._supervisor.patrol()
             self._show(self.status())
 
     def _require_progress(self) -> None:
         counters, limit = self._ledger.counters, self._config.supervision.stall_seconds
         progress = counters.env_steps, counters.updates
-        if progress != self._progress:
+        # A worker that is starting has a deadline of its own, and inline a long evaluation halts training.
+        excused = (
+            not (self._dispatcher.state_is_whole() and self._dispatcher.ready("actor"))
+            or self._dispatcher.inline
+        )
+        if excused or progress != self._progress:
             self._progress, self._progress_at = progress, time.monotonic()
         elif time.monotonic() - self._progress_at > limit:
             raise RunError(

@@ -1,10 +1,11 @@
 """Moves state between the workers and the run directory, one job at a time and off the driver's thread."""
 
+import contextlib
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from raybow.common.errors import RunError
+from raybow.common.errors import RunError, UsageError
 from raybow.common.executors import one_at_a_time
 from raybow.common.messages import Arrays, Snapshot, Weights, WorkerLost, under
 from raybow.learner.protocol import POLICY
@@ -16,6 +17,7 @@ from raybow.store.checkpoints import Checkpoints
 from raybow.store.files import Damaged
 from raybow.store.policies import PolicyWriter
 
+_WAIT_SECONDS = 0.2
 # An actor's unsent steps fit a resumed run only if these are the same.
 _ACTOR_KEYS = ("actors.count", "actors.envs_per_actor", "actors.chunk_steps")
 
@@ -59,11 +61,16 @@ class Keeper:
 
         def ask(method: str, *args: Any) -> Any:
             answer = worker.remote.call(method, *args)
+            limit, waits = self._plan.config.supervision.hang_seconds, 0
             while not worker.gone:
                 try:
-                    return answer.result(0.2)
+                    return answer.result(_WAIT_SECONDS)
                 except TimeoutError:
-                    continue
+                    waits += 1  # Unlike a clock, this count stands still while the driver is suspended.
+                    if worker.restoring and waits * _WAIT_SECONDS > limit:
+                        raise TimeoutError(
+                            f"It gave no answer for {limit:g} s while it was restored."
+                        ) from None
             raise WorkerLost(str(worker))
 
         return ask
@@ -96,11 +103,12 @@ class Keeper:
                 self._tell(
                     f"The checkpoint is damaged: {error}. {worker} starts without the rest of its data."
                 )
-                self._checkpoints.open(lambda _: None)  # Later checkpoints must not share the damaged files.
+                with contextlib.suppress(UsageError):  # Later checkpoints must not share the damaged files.
+                    self._checkpoints.open(lambda _: None)
                 return
             try:
                 self._restore_from(self._checkpoints.open(self._tell), worker)
-            except ValueError as second:
+            except UsageError as second:
                 raise RunError(str(second)) from None
 
     def _restore_from(self, checkpoint: Checkpoint | None, worker: Worker) -> None:

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from raybow.common.errors import RaybowError
+from raybow.common.errors import RaybowError, UsageError
 from raybow.common.messages import Arrays
 from raybow.progress import Progress
 from raybow.runtime.backend import Backend, InlineBackend
@@ -64,6 +64,7 @@ def launch(
         show(ledger.status() | {"state": state, "error": error, "waiting": None, "stopping": False})
 
     with StopSignals(progress.close) as signals, contextlib.closing(progress):
+        undo = directory.undo_point()
         try:
             directory.write_config(config)
             directory.rewind_metrics(stored.get("metrics_bytes", 0))
@@ -77,7 +78,10 @@ def launch(
                 status |= driver.status()
         except Exception as error:
             with contextlib.suppress(RaybowError):
-                end("failed", str(error))
+                if isinstance(error, UsageError) and status["state"] == "starting":
+                    undo()  # The corrected command must find the directory as this one did.
+                else:
+                    end("failed", str(error))
             raise
         end("finished" if finished else "stopped")
         if not finished:

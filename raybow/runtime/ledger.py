@@ -84,6 +84,8 @@ class Ledger:
 
     def report_training(self, phase: str = "train") -> None:
         seconds, env_steps, updates = self._mark
+        if (env_steps, updates) == (self.counters.env_steps, self.counters.updates):
+            return
         elapsed = max(self.clock() - seconds, 1e-6)
         self._rates = {
             "steps_per_second": (self.counters.env_steps - env_steps) / elapsed,

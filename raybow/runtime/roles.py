@@ -39,7 +39,7 @@ class Host:
 
     def _build(self) -> Any:
         (config, source, architecture), (role, number, life) = self._plan, self._post
-        import_tensorflow_for(self._plan, "learner" if self._inline else role)
+        import_tensorflow_for(self._plan, role, inline=self._inline)
 
         if role == "replay":
             from raybow.replay.layout import Layout
@@ -72,8 +72,13 @@ class Host:
         return Actor(config, envs, network, first_priorities, number, life)
 
 
-def import_tensorflow_for(plan: Plan, role: Role) -> None:
+def import_tensorflow_for(plan: Plan, role: Role, *, inline: bool) -> None:
     large, threads = plan.architecture.large_convolutions, plan.config.learner.threads
-    if threads == "auto":
-        threads = 0 if large else 1  # 0 is every core.
-    import_tensorflow(threads if role == "learner" else 1, onednn=large)
+    if role != "learner" and not inline:
+        import_tensorflow(1, onednn=large)
+    elif threads != "auto":
+        import_tensorflow(threads, onednn=large)
+    elif large:
+        import_tensorflow(0, onednn=True)  # 0 is every core.
+    else:  # One for the updates, and one for the target network's pass over the next block.
+        import_tensorflow(1 if inline else 2, side_by_side=not inline)

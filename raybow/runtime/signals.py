@@ -1,12 +1,16 @@
-"""Turns Ctrl-C and SIGTERM into a request to stop, and a second Ctrl-C into an exit."""
+"""Turns Ctrl-C and SIGTERM into a request to stop, and a second one into an exit."""
 
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, Self
 
 from raybow.runtime.ray_session import kill_private_ray
+
+# Wrappers often send a signal twice, to the process and to its group. Within this time it counts once.
+_ECHO_SECONDS: dict[int, float] = {signal.SIGINT: 0.05, signal.SIGTERM: 5.0}
 
 
 class StopSignals:
@@ -15,6 +19,7 @@ class StopSignals:
     def __init__(self, before_exit: Callable[[], None]) -> None:
         self._before_exit = before_exit
         self._received: int | None = None
+        self._received_at = 0.0
         self._previous: dict[int, Any] = {}
 
     def received(self) -> bool:
@@ -34,11 +39,11 @@ class StopSignals:
             raise KeyboardInterrupt if self._received == signal.SIGINT else SystemExit(128 + self._received)
 
     def _handle(self, number: int, _frame: object) -> None:
-        # SIGTERM often comes twice, once for the process and once for its group.
-        if self._received is not None and number == signal.SIGINT:
+        if self._received is None:
+            self._received, self._received_at = number, time.monotonic()
+        elif time.monotonic() - self._received_at > _ECHO_SECONDS[number]:
             try:
                 kill_private_ray()
                 self._before_exit()
             finally:
                 os._exit(128 + number)
-        self._received = self._received or number

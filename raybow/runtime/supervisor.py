@@ -15,6 +15,8 @@ from raybow.runtime.roles import Post, Role
 
 Then = Callable[[Any], None]
 
+_START_SECONDS, _START_SECONDS_EACH = 60, 10
+
 
 @dataclass(eq=False)
 class Worker:
@@ -24,6 +26,7 @@ class Worker:
     remote: Remote
     failures: list[str]  # at this post in a row, with no work done since
     ready: bool = False
+    restoring: bool = False  # It may be waiting for its turn, so the one who restores it watches it.
     gone: bool = False
     calls: int = 0  # that it has not answered yet
     heard_at: float = field(default_factory=time.monotonic)
@@ -32,6 +35,11 @@ class Worker:
     def __str__(self) -> str:
         role, number, _ = self.post
         return f"{role} {number}" if role in ("actor", "replay") else f"the {role}"
+
+    @property
+    def on_trial(self) -> bool:
+        """A replacement that cannot start gets further tries: what it needs may be restarting too."""
+        return bool(self.failures) and not self.ready
 
     @property
     def silent_seconds(self) -> float:
@@ -96,13 +104,19 @@ class Supervisor:
     def patrol(self) -> None:
         """Finds the hung, and asks the idle for a sign of life."""
         for worker in self.workers():
-            limit = self._config.hang_seconds if worker.ready else self._config.stall_seconds
-            if worker.gone:
+            if worker.gone or worker.restoring:
                 continue
+            # Workers on one machine share its cores while they start.
+            starting = 0 if worker.ready else _START_SECONDS + _START_SECONDS_EACH * len(self._workers)
+            limit = max(self._config.hang_seconds, starting)
             if worker.silent_seconds > limit and not self._backend.inline:
                 self._lose(worker, f"hung: it gave no answer for {limit:g} s")
             elif not worker.calls:
                 self.call(worker, "ping")
+
+    def forgive_silence(self) -> None:
+        for worker in self.workers():
+            worker.heard_at = time.monotonic()
 
     def kill_all(self) -> None:
         for worker in self.workers():
@@ -119,7 +133,9 @@ class Supervisor:
         if error is None:
             if then is not None:
                 then(future.result())
-        elif worker is None or isinstance(error, RaybowError) or self._backend.inline:
+        elif (
+            worker is None or self._backend.inline or (isinstance(error, RaybowError) and not worker.on_trial)
+        ):
             if worker is not None:
                 worker.ready = False
             raise error

@@ -4,11 +4,11 @@ from raybow.common.architecture import natural_torso
 from raybow.common.specs import EnvSpec
 from raybow.settings.keys import Settings
 
-_GRIDS: Settings = {
+GRIDS: Settings = {
     "steps": 1_000_000,
     "agent.batch_size": 32,
     "agent.learning_rate": 2.5e-4,
-    "agent.target_period_updates": 250,
+    "agent.target_period_updates": 256,
     "agent.average_updates": 1_000,
     "agent.noisy_hidden": False,
     "exploration.decay_steps": 100_000,
@@ -18,13 +18,12 @@ _GRIDS: Settings = {
     "replay.importance_exponent": 0.5,
     "network.hidden": [128],
     "actors.envs_per_actor": 32,
-    "learner.block_updates": 64,
     "learner.publish_period_updates": 128,
     "learner.report_period_updates": 2_048,
     "eval.period_steps": 25_000,
 }
 
-_PIXELS: Settings = _GRIDS | {
+PIXELS: Settings = GRIDS | {
     "replay.min_size": 2_000,
     "exploration.decay_steps": 20_000,
     "network.hidden": [512],
@@ -45,7 +44,7 @@ PRESETS: dict[str, Settings] = {
         "eval.episodes": 20,
         "stop.return": 475.0,
     },
-    "minatar": _GRIDS | {"env.id": "MinAtar/Breakout-v0", "network.torso": "minatar"},
+    "minatar": GRIDS | {"env.id": "MinAtar/Breakout-v0", "network.torso": "minatar"},
     # Hessel et al. (2018), with the sticky actions of Machado et al. (2018).
     "atari": {
         "env.id": "ALE/Pong-v5",
@@ -87,4 +86,4 @@ ONLY_FOR_ITS_OWN_ENV = ("stop.return",)
 def defaults_for(spec: EnvSpec) -> Settings:
     """What differs, for this kind of observation, from the defaults for vectors."""
     torsos = {natural_torso(entry) for entry in spec.inputs}
-    return _PIXELS if "nature" in torsos else _GRIDS if "minatar" in torsos else {}
+    return PIXELS if "nature" in torsos else GRIDS if "minatar" in torsos else {}

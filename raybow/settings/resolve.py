@@ -145,11 +145,12 @@ def _source(name: str, kwargs: dict[str, Any], env: Env | None) -> EnvSource:
 
 
 def _within_memory(defaults: Settings, draft: Config, spec: EnvSpec, given: Settings) -> Settings:
-    """Shrinks the default sizes for observations that are very large."""
+    """Shrinks the default sizes for very large observations or very many actions."""
     stack = draft.env.frame_stack if "env.frame_stack" in given else defaults["env.frame_stack"]
     batch = draft.agent.batch_size if "agent.batch_size" in given else _value("agent.batch_size", defaults)
     capacity = min(_value("replay.capacity", defaults), max(1_000, _DEFAULT_REPLAY_BYTES // spec.frame_bytes))
-    updates = max(1, _DEFAULT_BLOCK_BYTES // (2 * batch * stack * spec.frame_bytes))
+    logits_bytes = 4 * spec.actions.count * draft.agent.atoms
+    updates = max(1, _DEFAULT_BLOCK_BYTES // (batch * (2 * stack * spec.frame_bytes + logits_bytes)))
     return {
         "replay.capacity": capacity,
         "replay.min_size": min(_value("replay.min_size", defaults), capacity // 2),

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from raybow.common.messages import Snapshot
+from raybow.common.messages import Arrays, Snapshot, under
+from raybow.learner.protocol import POLICY
 from raybow.replay.protocol import StoredChunk
 from raybow.store.files import FORMAT, Damaged, require_known_format, unpack
 from raybow.store.segments import from_segment
@@ -60,6 +61,9 @@ class Checkpoint:
         """The snapshot of `learner`, `replay-0`, `actor-0` and so on, if there is one."""
         file = f"{self.folder.name}/{name}.npz"
         return unpack(self._content(file, self.files)) if file in self.files else None
+
+    def policy_arrays(self) -> Arrays:
+        return under(POLICY, unpack(self._content(f"{self.folder.name}/learner.npz", self.files)).arrays)
 
     def homes(self) -> dict[int, str]:
         """The segment that holds each chunk."""

@@ -1,5 +1,6 @@
 """A run's best and latest policy, each in one file that needs nothing else to load."""
 
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,16 +24,16 @@ def read_policy(directory: Path, which: str) -> StoredPolicy:
     """Until a first evaluation has ended, the latest policy is also the best."""
     if which not in ("best", "latest"):
         raise UsageError(f"checkpoint must be 'best' or 'latest', not {which!r}.")
-    path = next((path for name in (which, "latest") if (path := _path(directory, name)).exists()), None)
+    path = next((path for name in (which, "latest") if os.path.exists(path := _path(directory, name))), None)
     if path is None:
-        if not (directory / "config.yaml").exists():
+        if not os.path.exists(directory / "config.yaml"):
             raise UsageError(f"{directory} is no run directory. Name the one that `raybow train` printed.")
         raise UsageError(f"The run in {directory} has no policy yet. It gets one with its first evaluation.")
     try:
         values, arrays = unpack(path.read_bytes())
-    except Damaged as error:
+    except (Damaged, OSError) as error:
         raise UsageError(
-            f"The policy {path} is damaged ({error}). Try the other of best and latest."
+            f"The policy {path} cannot be read ({error}). Try the other of best and latest."
         ) from None
     require_known_format(values["format"], path)
     return StoredPolicy(Architecture.model_validate(values["architecture"]), arrays, values["eval_return"])

@@ -3,8 +3,9 @@
 import contextlib
 import fcntl
 import json
+import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -27,13 +28,13 @@ class RunDirectory:
         self._lock = self.path / ".lock"
 
     def require_run(self) -> None:
-        if not self.config.is_file():
+        if not os.path.isfile(self.config):
             raise UsageError(f"{self.path} is no run directory: it has no config.yaml.")
 
     def require_no_run(self) -> None:
         if self._in_use():
             raise self._in_use_error()
-        if found := next((name for name in _RUN_FILES if (self.path / name).exists()), None):
+        if found := next((name for name in _RUN_FILES if os.path.exists(self.path / name)), None):
             raise UsageError(
                 f"{self.path} already holds a run (it has {found}). Choose another --out, or continue that "
                 "run with `raybow resume`."
@@ -57,6 +58,21 @@ class RunDirectory:
                 yield
             finally:
                 fcntl.flock(lock, fcntl.LOCK_UN)  # A simulator's forked child may share the descriptor.
+
+    def undo_point(self) -> Callable[[], None]:
+        """Returns a function that puts the config and the status back as they are now."""
+        before = {path: path.read_bytes() if path.exists() else None for path in (self.config, self._status)}
+
+        def undo() -> None:
+            for path, content in before.items():
+                if content is None:
+                    path.unlink(missing_ok=True)
+                else:
+                    write_whole(path, content)
+            if not self.metrics_bytes():
+                self._metrics.unlink(missing_ok=True)
+
+        return undo
 
     def write_config(self, config: Config) -> None:
         write_whole(self.config, yaml_text.dump(config.to_dict()).encode())

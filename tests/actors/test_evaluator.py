@@ -54,3 +54,13 @@ def test_returns_are_unclipped_and_endless_episodes_are_cut_off():
 
 def test_an_episode_that_broke_off_is_not_counted():
     assert evaluate(Flaky, {"eval.episodes": 12}) == [20] * 12
+
+
+def test_an_episode_that_always_breaks_off_counts_as_far_as_it_got():
+    class Endless(Payday):
+        def step(self, action):
+            observation, reward, *_ = super().step(action)
+            assert self.time <= 1_000
+            return observation, reward, False, False, {}
+
+    assert evaluate(Endless, {"eval.episodes": 1}) == [2_000]

@@ -86,10 +86,14 @@ def test_a_compiled_block_equals_plain_rainbow_updates(double):
             w[name] = w[name] - 0.01 * m[name] / (1 - 0.9 ** (k + 1)) / (root + agent.adam_epsilon)
 
     batches = Batches(block.map(tf.constant), tf.constant(weights), tf.constant(noise))
-    outcomes = updater.run(batches, 0, 1), updater.run(batches, 1, K)
+    outcomes = updater.run(batches, 0, 1), updater.run(batches, 1, K, updater.foresee(batches))
     np.testing.assert_allclose(np.concatenate([o.priorities for o in outcomes]), priorities, atol=1e-4)
     for name, array in network.saver.to_arrays().items():
         np.testing.assert_allclose(array, w[name], atol=1e-4, err_msg=name)
+
+    outdated = updater.foresee(batches)._replace(logits_t=tf.fill([K, B, ACTIONS, ATOMS], np.nan))
+    updater.copy_to_target()
+    assert np.isfinite(updater.run(batches, 0, 1, outdated).losses).all()
 
 
 @pytest.mark.parametrize(("mask", "value"), [([1, 1, 1], 9), ([1, 0, 1], 3), ([1, 0, 0], 1), ([0, 0, 0], 9)])
@@ -98,7 +102,7 @@ def test_the_target_uses_the_best_legal_action(mask, value):
     network.bounds.assign([-10, 10])
     s_t = {"action_mask": tf.constant([[mask]]) > 0}
     batch = Transitions({}, None, tf.constant([0.0]), tf.constant([1.0]), s_t)
-    targets = bellman_targets(batch, network, lambda _: tf.constant([[[1.0], [9.0], [3.0]]]), None)
+    targets = bellman_targets(batch, network, tf.constant([[[1.0], [9.0], [3.0]]]), None)
     assert targets.returns.numpy().tolist() == [[value]]
 
 

@@ -1,3 +1,5 @@
+from concurrent.futures import Future
+
 import numpy as np
 import pytest
 
@@ -64,3 +66,21 @@ def test_a_dead_shard_is_left_out(two_shards):
 def test_importance_weights_are_scaled_by_each_batchs_largest():
     chances = np.array([[0.1, 0.4], [1e-12, 0.25e-12]])
     np.testing.assert_allclose(importance_weights(chances, 0.5), [[1, 0.5], [0.5, 1]])
+
+
+def test_a_silent_shard_is_not_asked_again_until_it_has_answered(two_shards):
+    shards, remotes, _ = two_shards
+    answers = []
+
+    class Silent:
+        def call(self, *_):
+            answers.append(Future())
+            return answers[-1]
+
+    sampler = Sampler(np.random.default_rng(0), timeout_seconds=0.01)
+    sampler.connect({0: remotes[0], 1: Silent()})
+    assert [len(sampler.sample(10, {}).keys) for _ in range(3)] == [10] * 3
+    assert len(answers) == 1
+    answers[0].set_result(shards[1].sample(0))
+    sampler.sample(10, {})
+    assert len(answers) == 2

@@ -1,0 +1,183 @@
+import errno
+import itertools
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+from raybow import RunError, UsageError
+from raybow.common.messages import Snapshot
+from raybow.store.checkpoint import manifest_bytes
+from raybow.store.checkpoints import Checkpoints
+from toolbox import numbered_chunk, shard
+
+
+class World:
+    """Two shards and a learner, all of whose state follows from the number of rounds so far."""
+
+    def __init__(self):
+        self.shards = [shard(15, index=index) for index in range(2)]
+        self.rounds = 0
+
+    def advance(self):
+        for index, replay in enumerate(self.shards):
+            first = 100 * self.rounds + 10 * index
+            replay.insert(numbered_chunk(first, 5), np.arange(first, first + 5) + 1.0)
+        self.rounds += 1
+        return self
+
+    def save(self, checkpoints):
+        learner = Snapshot({}, {"weights": np.full(3, self.rounds)})
+        asks = [lambda method, *args, s=s: getattr(s, method)(*args) for s in self.shards]
+        checkpoints.write({"rounds": self.rounds}, {"learner": learner}, asks)
+
+
+def stored_numbers(checkpoint, shards=2):
+    numbers = [[] for _ in range(shards)]
+    for index in range(shards):
+        for stored in itertools.chain(*checkpoint.chunks_of(index, shards)):
+            np.testing.assert_array_equal(stored.masses, stored.chunk.r_t + 1)
+            numbers[index] += stored.chunk.transitions().s_tm1["observation"].ravel().tolist()
+    return numbers
+
+
+def open_whole(directory, messages=None):
+    """Opens the newest checkpoint, checks that all its parts belong together, and returns its round."""
+    checkpoint = Checkpoints(directory).open(pytest.fail if messages is None else messages.append)
+    rounds = checkpoint.run["rounds"]
+    assert checkpoint.part("learner").arrays["weights"].tolist() == [rounds] * 3
+    assert stored_numbers(checkpoint) == [
+        [100 * r + 10 * index + i for r in range(max(0, rounds - 3), rounds) for i in range(5)]
+        for index in range(2)
+    ]
+    return rounds
+
+
+@pytest.fixture
+def world(tmp_path):
+    """Has written four checkpoints."""
+    world, checkpoints = World(), Checkpoints(tmp_path)
+    for _ in range(4):
+        world.advance().save(checkpoints)
+    return world
+
+
+def reopened(directory):
+    checkpoints = Checkpoints(directory)
+    checkpoints.open(lambda _: None)
+    return checkpoints
+
+
+def test_two_are_kept_and_each_chunk_is_written_once(tmp_path, world):
+    root = tmp_path / "checkpoints"
+    before = {path.name: path.stat().st_mtime_ns for path in root.glob("replay/*")}
+    world.advance().save(reopened(tmp_path))
+    after = {path.name: path.stat().st_mtime_ns for path in root.glob("replay/*")}
+    assert sorted(path.name for path in root.iterdir()) == ["00000004", "00000005", "replay"]
+    assert [len(before), len(after), len(before.items() & after.items())] == [8, 8, 6]
+    assert open_whole(tmp_path) == 5
+
+
+def test_a_writer_cut_at_any_step_leaves_a_whole_state(tmp_path, world, monkeypatch):
+    """Before each call that changes the disk, a copy is taken: what a crash just then would leave."""
+    cuts = []
+
+    def copying(real):
+        def call(*args, **kwargs):
+            with monkeypatch.context() as patch:
+                for name, function in originals.items():
+                    patch.setattr(os, name, function)
+                cuts.append(tmp_path / f"cut-{len(cuts)}")
+                shutil.copytree(tmp_path / "checkpoints", cuts[-1] / "checkpoints")
+            return real(*args, **kwargs)
+
+        return call
+
+    checkpoints = reopened(tmp_path)
+    originals = {name: getattr(os, name) for name in ("mkdir", "fsync", "replace", "unlink", "rmdir")}
+    with monkeypatch.context() as patch:
+        for name, function in originals.items():
+            patch.setattr(os, name, copying(function))
+        world.advance().save(checkpoints)
+
+    rounds = [open_whole(cut) for cut in cuts]
+    assert len(cuts) > 30
+    assert rounds == sorted(rounds)
+    assert set(rounds) == {4, 5}
+    world.advance()
+    for cut in cuts:  # What the crash left does not get in the next writer's way.
+        world.save(reopened(cut))
+        assert open_whole(cut) == 6
+        assert len(list(cut.glob("checkpoints/0*"))) == 2
+
+
+@pytest.mark.parametrize("writes_that_fit", range(6))
+def test_a_full_disk_keeps_the_last_good_checkpoint(tmp_path, world, monkeypatch, writes_that_fit):
+    before, writes, replace = set(tmp_path.rglob("*")), itertools.count(), os.replace
+
+    def filling(*args):
+        if next(writes) >= writes_that_fit:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        replace(*args)
+
+    monkeypatch.setattr(os, "replace", filling)
+    with pytest.raises(RunError, match="the disk is full"):
+        world.advance().save(reopened(tmp_path))
+    assert set(tmp_path.rglob("*")) == before
+    assert open_whole(tmp_path) == 4
+
+
+def flip(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("harm", [flip, lambda path: path.write_bytes(b""), os.remove])
+@pytest.mark.parametrize(
+    "victim",
+    ["00000004/manifest.json", "00000004/learner.npz", "00000004/replay-1.npz", "replay/00000004-*-0.npz"],
+)
+def test_a_damaged_checkpoint_falls_back_and_says_so(tmp_path, world, harm, victim):
+    harm(next(tmp_path.glob(f"checkpoints/{victim}")))
+    messages = []
+    assert open_whole(tmp_path, messages) == 3
+    assert "00000004 is damaged" in messages[0]
+    assert "Falling back to checkpoint 00000003" in messages[0]
+
+
+def test_damage_to_replay_that_both_share_costs_only_that_part(tmp_path, world):
+    flip(next(tmp_path.glob("checkpoints/replay/00000003-*-0.npz")))
+    messages = []
+    checkpoint = Checkpoints(tmp_path).open(messages.append)
+    assert (checkpoint.run["rounds"], [len(numbers) for numbers in stored_numbers(checkpoint)]) == (
+        4,
+        [10, 15],
+    )
+    assert "without that part of the replay" in messages[0]
+
+
+def test_with_none_whole_nothing_is_touched(tmp_path, world):
+    for path in tmp_path.glob("checkpoints/*/learner.npz"):
+        flip(path)
+    with pytest.raises(UsageError, match="No whole checkpoint"):
+        reopened(tmp_path)
+
+
+def test_a_later_format_is_refused(tmp_path, world):
+    path = tmp_path / "checkpoints/00000004/manifest.json"
+    body = json.loads(path.read_text())
+    del body["checksum"]
+    path.write_bytes(manifest_bytes(body | {"format": 99}))
+    with pytest.raises(UsageError, match="format 99"):
+        reopened(tmp_path)
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_chunks_are_dealt_evenly_to_another_number_of_shards(tmp_path, world, shards):
+    checkpoint = reopened(tmp_path).newest
+    dealt = stored_numbers(checkpoint, shards)
+    assert sorted(itertools.chain(*dealt)) == sorted(itertools.chain(*stored_numbers(checkpoint)))
+    assert all(numbers == sorted(numbers) and len(numbers) == 30 // shards for numbers in dealt)

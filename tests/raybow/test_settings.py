@@ -1,0 +1,127 @@
+import numpy as np
+import pytest
+import yaml
+from gymnasium import spaces
+
+from raybow import UsageError
+from raybow.settings import yaml_text
+from raybow.settings.presets import PRESETS
+from raybow.settings.resolve import resolve
+from toolbox import toy
+from toy_envs import Payday
+
+CLEAN = "env:\n  id: CartPole-v1\nsteps: 1000000\nagent:\n  learning_rate: 0.0001\n  n_step: 10\n"
+
+
+def from_file(tmp_path, content):
+    path = tmp_path / "run.yaml"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return resolve(path, None, {}).config
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        CLEAN.replace("0.0001", "1e-4").replace("1000000", "1e6"),
+        CLEAN.replace("0.0001", "1.0E-4").replace("1000000", "1_000_000"),
+        CLEAN.replace("n_step: 10", "n_step: 010"),
+        "# My run\n---\n" + CLEAN.replace("\n", "  # why\n") + "\nreplay:\n  # capacity: 5\n",
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        "env: CartPole-v1\nsteps: 1.0e+6\nagent.learning_rate: .0001\nagent: {n_step: 10}",
+    ],
+)
+def test_a_file_as_people_type_it_gives_the_same_config(tmp_path, typed):
+    config = from_file(tmp_path, typed)
+    assert (config.steps, config.agent.learning_rate, config.agent.n_step) == (1_000_000, 1e-4, 10)
+    assert config == from_file(tmp_path, CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (CLEAN + "steps: 5\n", "line 7: the key 'steps' is repeated"),
+        (CLEAN + "agent.n_step: 5\n", "agent.n_step is given twice"),
+        (CLEAN + "agnet:\n  atoms: 5\n", "Did you mean agent.atoms"),
+        (CLEAN + "n_step: 5\n", "Did you mean agent.n_step"),
+        (CLEAN + "replay: 5\n", "replay is a section"),
+        (CLEAN + "seed: yes\n", "seed cannot be True"),
+        (CLEAN.replace("1000000", "1,000,000"), "steps cannot be '1,000,000'"),
+        (CLEAN.replace("1000000", "1:30"), "steps cannot be '1:30'"),
+        (CLEAN.replace("1000000", "2.5"), "steps cannot be 2.5"),
+        (CLEAN.replace("0.0001", ".nan"), "agent.learning_rate cannot be nan"),
+        (CLEAN.replace("  n_step", "\tn_step"), "line 6"),
+        (CLEAN + "# caf\xe9\n" + "#" * 300_000, "larger than 256 KiB"),
+        ((CLEAN + "# caf\xe9\n").encode("latin-1"), "not UTF-8"),
+        ("a: " + "[" * 100_000, "nested more than 20"),
+        ("".join(" " * depth + "a:\n" for depth in range(30)), "nested more than 20"),
+        ("a: &x [1]\nb: [*x, *x]", "aliases"),
+        ("a: !!python/object/apply:os.getcwd []", "line 1"),
+        ("- steps\n", "must hold lines of"),
+        ("", "No environment is named"),
+    ],
+    ids=lambda value: str(value)[-30:],
+)
+def test_a_bad_file_gets_a_message_that_names_the_cause(tmp_path, content, complaint):
+    with pytest.raises(UsageError, match=complaint):
+        from_file(tmp_path, content)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_resolved_config_resolves_to_itself_and_is_plain_yaml(tmp_path, preset):
+    config = resolve(preset, None, {}).config
+    text = yaml_text.dump(config.to_dict())
+    assert from_file(tmp_path, text) == config
+    assert yaml.safe_load(text) == config.model_dump(mode="json", by_alias=True)
+
+
+def test_text_that_looks_like_a_number_stays_text():
+    data = {"a": "1e3", "b": "010", "c": "1:30", "d": "2020-01-01", "e": 1e-9}
+    assert yaml_text.parse(yaml_text.dump(data), "it") == data
+
+
+def test_overrides_beat_a_file_which_beats_its_preset(tmp_path):
+    path = tmp_path / "run.yaml"
+    path.write_text("preset: minatar\nseed: 3\nagent: {batch_size: 8, n_step: 2}")
+    config = resolve(path, None, {"agent": {"n_step": 5}}).config
+    assert (config.network.torso, config.seed, config.agent.batch_size, config.agent.n_step) == (
+        "minatar",
+        3,
+        8,
+        5,
+    )
+
+
+def test_a_file_finds_an_environment_beside_it(tmp_path):
+    (tmp_path / "mine.py").write_text("import gymnasium\nmake = lambda: gymnasium.make('CartPole-v1')")
+    assert from_file(tmp_path, "env: mine.py:make").env.id == f"{tmp_path}/mine.py:make"
+
+
+def test_a_presets_goal_does_not_apply_to_another_environment():
+    assert resolve("cartpole", None, {}).config.stop.target == 475
+    config = resolve("cartpole", toy("Payday"), {"env.kwargs.pay": 3}).config
+    assert (config.stop.target, config.env.kwargs) == (None, {"pay": 3})
+
+
+def test_defaults_follow_from_the_specs_and_stay_within_memory():
+    def config_for(shape):
+        class Camera(Payday):
+            observation_space = spaces.Box(0, 255, shape, np.uint8)
+
+            def reset(self, *, seed=None, options=None):
+                return np.zeros(shape, np.uint8), {}
+
+        return resolve(None, Camera, {}).config
+
+    vector, grid, photo = map(config_for, [(5,), (9, 9, 2), (480, 640, 3)])
+    assert [config.network.hidden for config in (vector, grid, photo)] == [(128, 128), (128,), (512,)]
+    assert photo.replay.capacity * 480 * 640 * 3 <= 4 * 2**30
+    assert photo.learner.block_updates == 1
+    assert resolve(None, "ALE/Pong-v5", {}).config.env.frame_stack == 4
+
+
+def test_a_small_replay_gets_smaller_chunks():
+    assert (
+        resolve("cartpole", None, {"replay.capacity": 200, "replay.min_size": 50}).config.actors.chunk_size
+        <= 50
+    )
