@@ -34,6 +34,8 @@ class Checkpoint:
         try:
             manifest = json.loads((folder / MANIFEST).read_bytes())
             intact = manifest.pop("checksum") == checksum(json.dumps(manifest).encode())
+        except FileNotFoundError:
+            raise Damaged(f"it has no {MANIFEST}, as when its writer was cut off") from None
         except (OSError, ValueError, KeyError, AttributeError, TypeError):
             intact = False
         if not intact:

@@ -33,7 +33,7 @@ class Checkpoints:
 
     def open(self, tell: Callable[[str], None]) -> Checkpoint | None:
         """Finds the newest whole checkpoint. Failing that, one that lacks only a part of its replay."""
-        folders = [folder for folder in self._folders() if (folder / MANIFEST).exists()]
+        folders = self._folders()
         self.newest, salvage, faults = None, None, []
         for folder in reversed(folders):
             try:
@@ -58,7 +58,7 @@ class Checkpoints:
                 f"{' '.join(faults)} Using checkpoint {self.newest.folder.name} without that part of "
                 "the replay."
             )
-        elif faults:
+        elif any((folder / MANIFEST).exists() for folder in folders):
             raise UsageError(f"{' '.join(faults)} No whole checkpoint is left in {self._root}.")
         return self.newest
 

@@ -102,7 +102,7 @@ def test_a_writer_cut_at_any_step_leaves_a_whole_state(tmp_path, world, monkeypa
             patch.setattr(os, name, copying(function))
         world.advance().save(checkpoints)
 
-    rounds = [open_whole(cut) for cut in cuts]
+    rounds = [open_whole(cut, messages=[]) for cut in cuts]
     assert len(cuts) > 30
     assert rounds == sorted(rounds)
     assert set(rounds) == {4, 5}
