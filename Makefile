@@ -18,7 +18,7 @@ demo: install
 	$(BIN)/raybow train cartpole
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check

@@ -168,7 +168,7 @@ class LearnerConfig(Section):
     threads: Count | Auto = "auto"
     """CPU threads for the update. `auto`: 1, and 1 for the target network; every core for large images."""
     gpu: bool | Auto = "auto"
-    """Learn on a GPU. `auto` takes one if there is one."""
+    """Ask Ray for a GPU to learn on. `auto` does so if there is one."""
 
 
 class EvalConfig(Section):

@@ -82,8 +82,9 @@ class _Worker:
     def __init__(self, plan: Plan, post: Post) -> None:
         if not ray.get_gpu_ids():
             os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray leaves a worker without a GPU seeing them all.
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "0")  # A worker's output goes to the run's logs.
         if post.role == "evaluator":
-            os.nice(10)  # Nothing waits for it, so it gets the time that training leaves.
+            os.nice(4)  # Training comes first, but on a crowded machine it must not starve.
         self._host = Host(plan, post, _share, inline=False)
 
     def call(self, method: str, *args: Any) -> Any:

@@ -75,7 +75,9 @@ def test_the_run_outlives_each_worker_and_ctrl_c_loses_nothing(tmp_path):
             command.until(lambda new: new["updates"] > back["updates"] + 100)
             return now, back
 
-        command.until(lambda now: now["updates"] > 1_000 and (out / "checkpoints/00000002").exists())
+        command.until(lambda now: now["updates"] > 1_000)
+        begun = max(out.glob("checkpoints/0*"), default=out)
+        command.until(lambda _: any(path.parent > begun for path in out.glob("checkpoints/*/manifest.json")))
         for process in command.survivors():
             for connection in process.net_connections("inet"):
                 for address in filter(None, (connection.laddr, connection.raddr)):
@@ -108,8 +110,8 @@ def test_the_run_outlives_each_worker_and_ctrl_c_loses_nothing(tmp_path):
             == notes(tmp_path, "made", pid_of(last, role)).keys()
         )
     assert metrics(out, "eval")[-1]["eval_return"] == 10
-    updates_played = [row["policy_updates"] for row in metrics(out, "eval")]
-    assert min(updates_played[3:]) > 500  # The new learner did not start from nothing.
+    played = [row["policy_updates"] for row in metrics(out, "eval") if row["restarts"] >= 4]
+    assert min(played) > 1_000  # The new learner did not start from nothing.
 
     moved = shutil.move(out, tmp_path / "moved here")
     with Command(moved, "resume", moved, "--shards", 1) as command:

@@ -147,8 +147,6 @@ class Spy(Signpost):
     def reset(self, *, seed=None, options=None):
         if self.told("hang"):
             time.sleep(3_600)
-        if self.told("segfault"):
-            os.kill(os.getpid(), signal.SIGSEGV)
         return super().reset()
 
     def step(self, action):
@@ -180,4 +178,4 @@ class Poisonous(Signpost):
 
 class Doomed(Signpost):
     def step(self, action):
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), signal.SIGSEGV)
