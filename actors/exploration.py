@@ -13,16 +13,20 @@ def apex_ladder(count: int) -> np.ndarray:
 class Exploration:
     """Explores in one actor's environments. Each environment of the run has a rung of the ladder.
 
-    While epsilon decays, a random action is held for a heavy-tailed number of steps (Dabney et al., 2021).
-    Independent ones mostly cancel out, and never swing a pendulum up or cross a road.
+    While epsilon decays, every other environment holds a random action for a heavy-tailed number of steps
+    (Dabney et al., 2021). Independent ones never swing a pendulum up, and held ones waste steps in a maze.
     """
 
     def __init__(self, config: ExplorationConfig, *, noisy: bool, actor: int, actors: int, envs: int) -> None:
         self._config = config
-        if config.epsilon_end != "auto":
+        rungs = np.arange(actors * envs)[actor::actors]
+        if isinstance(config.epsilon_end, float):
             self._end = np.full(envs, config.epsilon_end)
+        elif config.epsilon_end == "auto" and noisy:
+            self._end = np.zeros(envs)
         else:
-            self._end = np.zeros(envs) if noisy else apex_ladder(actors * envs)[actor::actors]
+            self._end = apex_ladder(actors * envs)[rungs]
+        self._longest_holds = np.where(rungs % 2, config.longest_hold_steps, 1)
         self._held = np.zeros(envs, np.int64)
         self._steps_left = np.zeros(envs, np.int64)
 
@@ -40,7 +44,7 @@ class Exploration:
         starting = ~holding & (rng.random(envs) < self.epsilons(progress))
         self._steps_left *= holding
         if starting.any():
-            longest = self._config.longest_hold_steps if progress < self._config.decay_steps else 1
+            longest = self._longest_holds if progress < self._config.decay_steps else 1
             self._held[starting] = np.where(legal, rng.random(legal.shape), -1).argmax(axis=1)[starting]
             self._steps_left[starting] = np.minimum(rng.zipf(2, envs), longest)[starting]
         self._steps_left -= holding | starting

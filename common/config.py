@@ -96,12 +96,12 @@ class AgentConfig(Section):
 class ExplorationConfig(Section):
     epsilon_start: Share = 1.0
     """The chance of a random action at the first step."""
-    epsilon_end: Share | Auto = "auto"
-    """That chance after the decay. `auto`: 0 with noisy layers, the Ape-X ladder without."""
-    decay_steps: Natural = 20_000
+    epsilon_end: Share | Literal["ladder", "auto"] = "ladder"
+    """That chance after the decay, or the Ape-X `ladder`. `auto`: 0 with noisy layers, else the ladder."""
+    decay_steps: Natural = 40_000
     """Environment steps over which the chance falls."""
     longest_hold_steps: Count = 100
-    """Until then, a random action is held for n steps with a chance of about 1/n², up to this many."""
+    """Until then, every other environment holds a random action for n steps, with a chance like 1/n²."""
 
 
 class ReplayConfig(Section):

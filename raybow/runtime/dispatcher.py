@@ -4,14 +4,15 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 
-from raybow.actors.protocol import ActOrder, ActReport, EvalReport
+from raybow.actors.protocol import ActOrder, ActReport
 from raybow.common.config import Config
 from raybow.common.messages import SharedWeights
 from raybow.learner.protocol import LearnReport
 from raybow.replay.limiter import RateLimiter
 from raybow.replay.protocol import ShardStats
+from raybow.runtime.archivist import Archivist
 from raybow.runtime.backend import Backend
-from raybow.runtime.keeper import Keeper
+from raybow.runtime.evaluations import Evaluations
 from raybow.runtime.ledger import Ledger
 from raybow.runtime.supervisor import Supervisor, Worker
 
@@ -34,12 +35,12 @@ class _Desk:
 
 class Dispatcher:
     def __init__(
-        self, config: Config, backend: Backend, ledger: Ledger, keeper: Keeper, credit: float
+        self, config: Config, backend: Backend, ledger: Ledger, archivist: Archivist, credit: float
     ) -> None:
         self._config = config
         self.inline = backend.inline
         self._ledger = ledger
-        self._keeper = keeper
+        self._archivist = archivist
         self.supervisor = Supervisor(
             config.supervision, backend, ledger.counters.lives, self._started, self._lost
         )
@@ -48,14 +49,10 @@ class Dispatcher:
         self.limiter = RateLimiter(replay.samples_per_insert, replay.min_size, config.block_size, in_flight)
         self.limiter.credit = credit
         self.running = False
-        self.target_reached = False
-        self.evaluated_last_weights = False
+        self.evaluations = Evaluations(config.stop.target, self.supervisor, ledger, archivist)
         self._desks: dict[Worker, _Desk] = defaultdict(_Desk)
         self._learnt = self._most_learnt = 0  # updates in the learner's weights; a replacement has fewer
         self._weights: SharedWeights | None = None
-        self._to_evaluate: SharedWeights | None = None
-        self._evaluating: SharedWeights | None = None
-        self._last_weights: SharedWeights | None = None
 
     @property
     def learner(self) -> Worker:
@@ -90,24 +87,20 @@ class Dispatcher:
 
     def dispatch(self, *, train: bool) -> None:
         """Gives out every order that is allowed. Inline it gives one, chosen by the counts alone."""
-        kinds = [self._evaluate, self._learn, self._act] if train and self.running else [self._evaluate]
-        for give_order in kinds:
+        training = [self._learn, self._act] if train and self.running else []
+        for give_order in (self.evaluations.give_order, *training):
             while give_order():
                 if self.inline:
                     return
 
     def evaluate_last_weights(self) -> None:
-        """Call until `evaluated_last_weights`: it asks again if a worker's death got in the way."""
-        last = self._last_weights
-        under_way = last is not None and (last is self._to_evaluate or last is self._evaluating)
-        if not under_way and self.learner.ready and not self.learner.calls:
-            self.supervisor.call(self.learner, "policy_weights", then=self._got_last_weights)
+        """Call until that evaluation is done: it asks again if a worker's death got in the way."""
+        if not self.evaluations.last_is_under_way and self.learner.ready and not self.learner.calls:
+            self.supervisor.call(
+                self.learner, "policy_weights", then=partial(self.evaluations.hand_over, last=True)
+            )
 
-    def look_in(self) -> None:
-        """Asks the shards for their figures. An evaluator that has come to rest is in no crash loop."""
-        for evaluator in self.ready("evaluator"):
-            if self._evaluating is None and self._to_evaluate is None:
-                evaluator.failures = []
+    def poll_shards(self) -> None:
         for shard in self.ready("replay"):
             if not shard.calls:
                 self.supervisor.call(shard, "stats", then=partial(self._got_stats, shard))
@@ -126,7 +119,7 @@ class Dispatcher:
             notes.append(f"the learner waits for {self.limiter.missing:,} more transitions")
         elif self.running and self.limiter.may_sample(0):
             notes.append("actors wait for the learner")
-        elif self._last_weights is not None:
+        elif self.evaluations.last_is_under_way:
             notes.append("waiting for the last evaluation")
         elif self.running:
             notes.append("the learner waits for the actors")
@@ -136,7 +129,7 @@ class Dispatcher:
 
     def _started(self, worker: Worker) -> None:
         worker.restoring = True
-        self.supervisor.expect(worker, self._keeper.restore(worker), lambda _: self._restored(worker))
+        self.supervisor.expect(worker, self._archivist.restore(worker), lambda _: self._restored(worker))
 
     def _restored(self, worker: Worker) -> None:
         worker.restoring = False
@@ -194,7 +187,7 @@ class Dispatcher:
             self.limiter.rebase(worker.post.number, 0)
             self._connect(self.ready("actor") + self.ready("learner"))
         elif worker.post.role == "evaluator":
-            self._to_evaluate, self._evaluating = self._to_evaluate or self._evaluating, None
+            self.evaluations.evaluator_lost()
 
     def _got_stats(self, shard: Worker, stats: ShardStats) -> None:
         shard.facts |= stats._asdict()
@@ -269,43 +262,8 @@ class Dispatcher:
                 max(self._most_learnt, report.total_updates),
             )
             self._weights = report.for_actors or self._weights
-            self._to_evaluate = report.for_evaluator or self._to_evaluate
-
-    # Evaluating
-
-    def _evaluate(self) -> bool:
-        """Of the weights that were handed over during an evaluation, only the newest are played."""
-        evaluator = self.supervisor.workers("evaluator")[0]
-        desk = self._desks[evaluator]
-        if not evaluator.ready or desk.orders:
-            return False
-        then = partial(self._evaluated, evaluator)
-        if self._evaluating is not None:
-            self.supervisor.call(evaluator, "go_on", then=then)
-        elif self._to_evaluate is not None:
-            self._evaluating, self._to_evaluate = self._to_evaluate, None
-            self.supervisor.call(evaluator, "begin", self._evaluating, then=then)
-        else:
-            return False
-        desk.orders = 1
-        return True
-
-    def _evaluated(self, evaluator: Worker, report: EvalReport | None) -> None:
-        self._desks[evaluator].orders = 0
-        if report is not None:
-            self._ledger.faulted(evaluator, report.faults)
-            if report.evaluation is None:
-                return
-            evaluator.failures = []
-            mean = self._ledger.evaluated(report.evaluation)
-            self.supervisor.expect(None, self._keeper.keep_policy(report.evaluation.weights, mean))
-            target = self._config.stop.target
-            self.target_reached |= target is not None and mean >= target
-            self.evaluated_last_weights |= self._evaluating is self._last_weights
-        self._evaluating = None
-
-    def _got_last_weights(self, weights: SharedWeights) -> None:
-        self._last_weights = self._to_evaluate = weights
+            if report.for_evaluator is not None:
+                self.evaluations.hand_over(report.for_evaluator)
 
 
 def _listed(names: list[str]) -> str:

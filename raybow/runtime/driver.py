@@ -10,8 +10,8 @@ from typing import Any
 
 from raybow.common.config import Config
 from raybow.common.errors import RunError
+from raybow.runtime.archivist import Archivist
 from raybow.runtime.dispatcher import Dispatcher
-from raybow.runtime.keeper import Keeper
 from raybow.runtime.ledger import Ledger
 from raybow.store.run_directory import RunDirectory
 
@@ -28,7 +28,7 @@ class Driver:
         directory: RunDirectory,
         dispatcher: Dispatcher,
         ledger: Ledger,
-        keeper: Keeper,
+        archivist: Archivist,
         show: Callable[[dict[str, Any]], None],
         interrupted: Callable[[], bool],
     ) -> None:
@@ -37,7 +37,7 @@ class Driver:
         self._dispatcher = dispatcher
         self._supervisor = dispatcher.supervisor
         self._ledger = ledger
-        self._keeper = keeper
+        self._archivist = archivist
         self._show = show
         self._interrupted = interrupted
         self._beat_at = self._checkpoint_at = self._progress_at = time.monotonic()
@@ -87,7 +87,7 @@ class Driver:
         }
 
     def _stopping(self) -> bool:
-        return self._interrupted() or self._dispatcher.target_reached
+        return self._interrupted() or self._dispatcher.evaluations.target_reached
 
     def _out_of_time(self) -> bool:
         seconds, since = self._config.stop.seconds, self._running_since
@@ -105,7 +105,7 @@ class Driver:
 
     def _evaluate(self) -> None:
         dispatcher = self._dispatcher
-        while not self._stopping() and not dispatcher.evaluated_last_weights:
+        while not self._stopping() and not dispatcher.evaluations.last_is_done:
             if not dispatcher.training():
                 dispatcher.evaluate_last_weights()
             self._checkpoint_if_due()
@@ -122,7 +122,7 @@ class Driver:
         self._ledger.report_training()
         # The wait ends, since a worker that cannot start uses up its restarts.
         while self._wait(dispatcher.state_is_whole, 0 if self._failed else math.inf):
-            dispatcher.look_in()
+            dispatcher.poll_shards()
             written = self._checkpoint(last=True)
             self._wait(self._writer_is_idle)
             self._supervisor.poll(0)
@@ -144,7 +144,7 @@ class Driver:
             except Exception as error:
                 self._directory.log(f"The environments of {worker} did not all close: {error!r}")
         self._supervisor.kill_all()
-        self._keeper.close()
+        self._archivist.close()
 
     def _wait(self, done: Callable[[], bool], seconds: float = math.inf) -> bool:
         deadline = time.monotonic() + seconds
@@ -162,7 +162,7 @@ class Driver:
             if gap > _ABSENT_SECONDS:  # The driver was suspended or busy, so nobody's silence means anything.
                 self._progress_at = self._beat_at
                 self._supervisor.forgive_silence()
-            self._dispatcher.look_in()
+            self._dispatcher.poll_shards()
             self._supervisor.patrol()
             self._show(self.status())
 
@@ -198,7 +198,7 @@ class Driver:
             "metrics_bytes": self._directory.metrics_bytes(),
         }
         actors = [actor for actor in dispatcher.ready("actor") if last and actor.silent_seconds < 1]
-        self._writing = self._keeper.checkpoint(run, learner, dispatcher.ready("replay"), actors)
+        self._writing = self._archivist.checkpoint(run, learner, dispatcher.ready("replay"), actors)
         self._checkpoint_at = time.monotonic()
 
         def written(stored: bool) -> None:

@@ -8,10 +8,10 @@ from typing import Any
 from raybow.common.errors import RaybowError, UsageError
 from raybow.common.messages import Arrays
 from raybow.progress import Progress
+from raybow.runtime.archivist import Archivist
 from raybow.runtime.backend import Backend, InlineBackend
 from raybow.runtime.dispatcher import Dispatcher
 from raybow.runtime.driver import Driver
-from raybow.runtime.keeper import Keeper
 from raybow.runtime.ledger import Counters, Ledger
 from raybow.runtime.ray_session import ray_session
 from raybow.runtime.signals import StopSignals
@@ -71,9 +71,9 @@ def launch(
             show({})
             with _backend(plan, directory, address, inline) as backend:
                 policies = PolicyWriter(directory.path, plan.architecture)
-                keeper = Keeper(plan, checkpoints, policies, warm_start, tell, background=not inline)
-                dispatcher = Dispatcher(config, backend, ledger, keeper, _credit(stored, plan))
-                driver = Driver(config, directory, dispatcher, ledger, keeper, show, signals.received)
+                archivist = Archivist(plan, checkpoints, policies, warm_start, tell, background=not inline)
+                dispatcher = Dispatcher(config, backend, ledger, archivist, _credit(stored, plan))
+                driver = Driver(config, directory, dispatcher, ledger, archivist, show, signals.received)
                 finished = driver.run()
                 status |= driver.status()
         except Exception as error:

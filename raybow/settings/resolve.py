@@ -95,7 +95,8 @@ def _read_recipe(recipe: str | Path | None) -> tuple[Settings, Settings]:
         raise UsageError(f"{path} must hold lines of `key: value`, such as `steps: 100_000`.")
     content = content or {}
     try:
-        preset = _preset(str(content.pop("preset"))) if "preset" in content else {}
+        name = content.pop("preset", None)
+        preset = {} if name is None else _preset(str(name))
         settings = flatten(content)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None

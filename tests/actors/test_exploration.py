@@ -5,9 +5,10 @@ from raybow.actors.exploration import Exploration
 from raybow.common.config import ExplorationConfig
 
 
-def test_without_noise_the_environments_of_all_actors_make_the_apex_ladder():
-    config = ExplorationConfig(decay_steps=0)
-    rungs = [Exploration(config, noisy=False, actor=a, actors=2, envs=4).epsilons(0) for a in range(2)]
+@pytest.mark.parametrize(("end", "noisy"), [("auto", False), ("ladder", True)])
+def test_the_environments_of_all_actors_make_the_apex_ladder(end, noisy):
+    config = ExplorationConfig(epsilon_end=end, decay_steps=0)
+    rungs = [Exploration(config, noisy=noisy, actor=a, actors=2, envs=4).epsilons(0) for a in range(2)]
     np.testing.assert_allclose(sorted(np.concatenate(rungs), reverse=True), 0.4 ** np.arange(1, 9))
 
 
@@ -35,7 +36,7 @@ def test_random_actions_are_spread_evenly_over_the_legal_ones():
 
 
 @pytest.mark.parametrize(
-    ("longest", "first", "held"), [(100, False, 1 - 6 / np.pi**2), (1, False, 0), (100, True, 0)]
+    ("longest", "first", "held"), [(100, False, (1 - 6 / np.pi**2) / 2), (1, False, 0), (100, True, 0)]
 )
 def test_a_random_action_is_held_but_not_into_the_next_episode(longest, first, held):
     before, after = play(ExplorationConfig(longest_hold_steps=longest), lambda _: [True] * 10, 2, first)

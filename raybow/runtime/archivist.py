@@ -22,7 +22,7 @@ _WAIT_SECONDS = 0.2
 _ACTOR_KEYS = ("actors.count", "actors.envs_per_actor", "actors.chunk_steps")
 
 
-class Keeper:
+class Archivist:
     def __init__(
         self,
         plan: Plan,

@@ -1,0 +1,67 @@
+"""Takes the weights that the learner hands over to the evaluator, and its results to the run directory."""
+
+from functools import partial
+
+from raybow.actors.protocol import EvalReport
+from raybow.common.messages import SharedWeights
+from raybow.runtime.archivist import Archivist
+from raybow.runtime.ledger import Ledger
+from raybow.runtime.supervisor import Supervisor, Worker
+
+
+class Evaluations:
+    """Of the weights that are handed over during an evaluation, only the newest are played."""
+
+    def __init__(
+        self, target: float | None, supervisor: Supervisor, ledger: Ledger, archivist: Archivist
+    ) -> None:
+        self._target = target
+        self._supervisor = supervisor
+        self._ledger = ledger
+        self._archivist = archivist
+        self.target_reached = False
+        self.last_is_done = False
+        self._queued: SharedWeights | None = None
+        self._playing: SharedWeights | None = None
+        self._last: SharedWeights | None = None
+        self._answer_due = False
+
+    @property
+    def last_is_under_way(self) -> bool:
+        return self._last is not None and (self._last is self._queued or self._last is self._playing)
+
+    def hand_over(self, weights: SharedWeights, *, last: bool = False) -> None:
+        self._queued = weights
+        if last:
+            self._last = weights
+
+    def evaluator_lost(self) -> None:
+        self._queued, self._playing, self._answer_due = self._queued or self._playing, None, False
+
+    def give_order(self) -> bool:
+        (evaluator,) = self._supervisor.workers("evaluator")
+        if not evaluator.ready or self._answer_due:
+            return False
+        then = partial(self._answered, evaluator)
+        if self._playing is not None:
+            self._supervisor.call(evaluator, "go_on", then=then)
+        elif self._queued is not None:
+            self._playing, self._queued = self._queued, None
+            self._supervisor.call(evaluator, "begin", self._playing, then=then)
+        else:
+            evaluator.failures = []  # One that has come to rest is in no crash loop.
+        self._answer_due = self._playing is not None
+        return self._answer_due
+
+    def _answered(self, evaluator: Worker, report: EvalReport | None) -> None:
+        self._answer_due = False
+        if report is not None:
+            self._ledger.faulted(evaluator, report.faults)
+            if report.evaluation is None:
+                return
+            evaluator.failures = []
+            mean = self._ledger.evaluated(report.evaluation)
+            self._supervisor.expect(None, self._archivist.keep_policy(report.evaluation.weights, mean))
+            self.target_reached |= self._target is not None and mean >= self._target
+            self.last_is_done |= self._playing is self._last
+        self._playing = None
