@@ -20,6 +20,7 @@ LINKED_FOLDERS = ["actors", "common", "learner", "replay"]
 def run(*command: str | Path, cwd: Path) -> str:
     # No variable may lead Python, or git under a hook, back to the checkout.
     variables = {k: v for k, v in os.environ.items() if k != "PYTHONPATH" and not k.startswith("GIT_")}
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)  # Or every worker would compile TensorFlow anew.
     result = subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True)
     assert result.returncode == 0, f"{command} failed:\n{result.stdout}\n{result.stderr}"
     return result.stdout
@@ -96,6 +97,7 @@ def test_it_trains_when_installed(
     (package,) = venv.glob("lib/*/site-packages/raybow/__init__.py")
     assert run(python, "-c", code, cwd=tmp_path).strip() == str(package)
 
+    run(python, "-c", "import tensorflow, ray", cwd=tmp_path)  # Compiles what is needed, and only once.
     out = tmp_path / "run"
     run(venv / "bin" / "raybow", "train", "cartpole", "--steps", "3000", "--out", out, cwd=tmp_path)
     status = json.loads((out / "status.json").read_text())

@@ -15,7 +15,7 @@ from raybow.runtime.roles import Post, Role
 
 Then = Callable[[Any], None]
 
-_START_SECONDS, _START_SECONDS_EACH = 60, 10
+_START_SECONDS, _START_SECONDS_EACH = 120, 10
 
 
 @dataclass(eq=False)

@@ -79,7 +79,7 @@ def status(directory):
     return json.loads((directory / "status.json").read_text())
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=240):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never held"
@@ -141,7 +141,7 @@ class Command:
             self._note_family()
             return self.process.poll() is not None
 
-        wait_for(ended, 200)
+        wait_for(ended)
         return self.process.returncode
 
     def survivors(self):
