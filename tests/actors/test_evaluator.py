@@ -56,7 +56,9 @@ def test_an_episode_that_broke_off_is_not_counted():
     assert evaluate(Flaky, {"eval.episodes": 12}) == [20] * 12
 
 
-def test_an_episode_that_always_breaks_off_counts_as_far_as_it_got():
+def test_an_episode_that_always_breaks_off_counts_as_far_as_it_got(monkeypatch):
+    monkeypatch.setattr("raybow.actors.evaluator._MOST_TRIES", 2)
+
     class Endless(Payday):
         def step(self, action):
             observation, reward, *_ = super().step(action)

@@ -51,7 +51,7 @@ def test_fixed_bounds_that_clip_get_a_warning_with_the_share(tmp_path, capsys):
 
 
 def test_priorities_do_not_bias_a_gamble(tmp_path):
-    settings = {"agent.learning_rate": 3e-4, "agent.batch_size": 128, "replay.samples_per_insert": 64}
+    settings = {"agent.batch_size": 128, "replay.samples_per_insert": 64}
     policy = learn(tmp_path, Gamble, settings)
     np.testing.assert_allclose(policy.q_values(0), [1, 0.8], rtol=0.05)
 

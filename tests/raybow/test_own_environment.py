@@ -50,11 +50,7 @@ class Dashboard(gymnasium.Env):
 
 
 def test_every_entry_of_a_nested_observation_is_learnt_from(tmp_path):
-    settings = SMALL | {
-        "agent.noisy_hidden": False,
-        "agent.average_updates": 100,
-        "learner.block_updates": 16,
-    }
+    settings = SMALL | {"network.hidden": [64], "agent.noisy_hidden": False, "exploration.epsilon_end": 1}
     run = raybow.train(env=Dashboard, steps=5_000, out=tmp_path / "run", inline=True, overrides=settings)
     policy, env = raybow.load_policy(run.directory, "latest"), Dashboard()
     assert [env.step(policy.act(env.reset(seed=seed)[0]))[1] for seed in range(40)] == [3] * 40
@@ -89,7 +85,14 @@ def test_a_torso_with_code_loads_only_when_the_user_names_it(tmp_path):
 
 
 def test_catch_is_learnt_through_a_server_in_another_process(tmp_path):
-    words = ["serve", ROOT / "examples/catch.py:Catch", "--port", 0, "--set", "env.kwargs.rows=5"]
+    words = [
+        "serve",
+        ROOT / "examples/catch.py:Catch",
+        "--port",
+        0,
+        "--set",
+        "env.kwargs={rows: 5, columns: 5}",
+    ]
     with Command(tmp_path / "server", *words) as server:
         address = wait_for(lambda: re.search(r"rpc://127\.0\.0\.1:\d+", server.output))[0]
         settings = SMALL | {
