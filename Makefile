@@ -1,9 +1,9 @@
-# Needs Python 3.11 and make. Only `install` and `test-install` need a network.
+# Needs Python 3.11 and make. Only `install`, `test-install` and `test-cluster` need a network.
 PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 STAMP := .venv/.installed
 
-.PHONY: install demo test lint test-install
+.PHONY: install demo test lint test-install test-cluster
 
 install: $(STAMP)
 
@@ -28,3 +28,7 @@ lint: install
 
 test-install: install
 	$(BIN)/pytest -m install
+
+# Needs root, iproute2, rsync and OpenSSH with its server. Without them it skips, and says why.
+test-cluster: install
+	$(BIN)/pytest -m cluster -rs

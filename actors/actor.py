@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 
 import numpy as np
 import tensorflow as tf
@@ -10,6 +11,7 @@ from dm_env import StepType
 
 from raybow.actors.envs.protocol import BatchedEnv, Steps
 from raybow.actors.exploration import Exploration
+from raybow.actors.follower import WeightFollower
 from raybow.actors.protocol import ORDER_SECONDS, ActOrder, ActReport
 from raybow.actors.writer import ChunkWriter
 from raybow.common import seeding
@@ -31,6 +33,8 @@ class Actor:
         first_priorities: Callable[[Transitions], np.ndarray] | None,
         index: int,
         life: int,
+        *,
+        background: bool,
     ) -> None:
         self._envs = envs
         self._network = network
@@ -39,15 +43,13 @@ class Actor:
         self._timeout_seconds = config.supervision.hang_seconds / 2
         self._rng = seeding.generator(config.seed, "actor", index, life)
         self._exploration = Exploration(
-            config.exploration,
-            noisy=config.agent.noisy,
-            actor=index,
-            actors=config.actors.count,
-            envs=envs.size,
+            config.exploration, noisy=config.agent.noisy, actor=index, actors=index + 1, envs=envs.size
         )
         self._writer = ChunkWriter(config.agent, config.env.frame_stack, config.actors.chunk_steps)
         self._shards: Shards = {}
-        self._version: tuple[int, int] | None = None
+        self._weights = WeightFollower(network, background=background)
+        self._delivery: Future[None] | None = None
+        self._env_seconds = 0.0
         self._chunks = 0
         self._steps: Steps | None = None
         self._stacks: Observations | None = None
@@ -71,14 +73,14 @@ class Actor:
         return self._chunks
 
     def act(self, order: ActOrder) -> ActReport:
-        deadline = time.monotonic() + ORDER_SECONDS
+        started, self._env_seconds = time.monotonic(), 0.0
+        self._exploration.share_ladder(order.actors)
         if order.weights is not None:
-            with contextlib.suppress(WorkerLost):  # Play on with the weights at hand.
-                self._network.saver.from_arrays(None, order.weights.fetch().arrays)
-                self._version = order.weights.version
+            self._weights.want(order.weights)
         steps, chunk = 0, None
         returns: list[float] = []
-        while chunk is None and steps < order.most_steps and time.monotonic() < deadline:
+        while chunk is None and steps < order.most_steps and time.monotonic() < started + ORDER_SECONDS:
+            self._weights.update()
             actions, explored, latest = self._play(order.progress)
             chunk = self._writer.add(actions, explored, latest)
             first = latest.step_type == StepType.FIRST.value
@@ -89,14 +91,18 @@ class Actor:
             self._returns = np.where(first, 0, self._returns + latest.reward)
             returns += self._returns[latest.step_type == StepType.LAST.value].tolist()
             steps += int((~first).sum())
-        shard = None if chunk is None else self._send(chunk)
+        priorities = None if chunk is None else self._priorities(chunk)
+        busy = time.monotonic() - started
+        shard = None if chunk is None else self._send(chunk, priorities)
         inserted = 0 if chunk is None or shard is None else chunk.size
+        faults, version = self._envs.take_faults(), self._weights.version
         return ActReport(
-            steps, self._chunks, shard, inserted, returns, self._envs.take_faults(), self._version
+            steps, self._chunks, shard, inserted, returns, faults, version, busy, self._env_seconds
         )
 
     def snapshot(self) -> Snapshot:
         """All but the environments, which start new episodes after a restore."""
+        self._await_delivery()
         values = {"rng": self._rng.bit_generator.state, "chunks": self._chunks}
         return Snapshot(values, self._writer.window())
 
@@ -119,22 +125,34 @@ class Actor:
             first = self._steps.step_type == StepType.FIRST.value
             actions = self._exploration.choose(self._rng, progress, best, legal, first)
             explored = actions != best
-        return actions, explored, self._envs.step(actions)
+        started = time.monotonic()
+        steps = self._envs.step(actions)
+        self._env_seconds += time.monotonic() - started
+        return actions, explored, steps
 
-    def _send(self, chunk: Chunk) -> int | None:
-        """Offers the chunk to the shards in turn. Returns the one that took it."""
-        self._chunks += 1
-        if not chunk.size or not self._shards:
-            return None
-        priorities = self._first_priorities(chunk.transitions()) if self._first_priorities else None
+    def _priorities(self, chunk: Chunk) -> np.ndarray | None:
+        priorities = None
+        if self._first_priorities and chunk.size:
+            priorities = self._first_priorities(chunk.transitions())
         if not np.isfinite(chunk.r_t).all() or (priorities is not None and not np.isfinite(priorities).all()):
             raise RunError(
                 f"Actor {self._index} met rewards or observations too large for float32. Scale them down."
             )
+        return priorities
+
+    def _send(self, chunk: Chunk, priorities: np.ndarray | None) -> int | None:
+        """Sends chunks to the shards in turn, and returns this one's. It travels while the next is played."""
+        self._chunks += 1
+        if not chunk.size or not self._shards:
+            return None
+        self._await_delivery()
         indices = list(self._shards)
         index = indices[(self._index + self._chunks) % len(indices)]
-        try:
-            self._shards[index].call("insert", chunk, priorities).result(self._timeout_seconds)
-        except (WorkerLost, TimeoutError):
-            return None
+        self._delivery = self._shards[index].call("insert", chunk, priorities)
         return index
+
+    def _await_delivery(self) -> None:
+        delivery, self._delivery = self._delivery, None
+        if delivery is not None:
+            with contextlib.suppress(WorkerLost, TimeoutError):  # The supervisor replaces that shard.
+                delivery.result(self._timeout_seconds)

@@ -7,8 +7,9 @@ import numpy as np
 from dm_env import StepType
 
 from raybow.actors.envs.protocol import BatchedEnv
-from raybow.actors.protocol import ORDER_SECONDS, EvalReport, Evaluation
-from raybow.common.config import EvalConfig
+from raybow.actors.episode_notes import EpisodeNotes
+from raybow.actors.protocol import ORDER_SECONDS, EvalReport, Evaluation, Played
+from raybow.common.config import AgentConfig, EvalConfig
 from raybow.common.frames import push_frames
 from raybow.common.messages import SharedWeights, Weights, WorkerLost
 from raybow.common.network import Network
@@ -18,12 +19,12 @@ _MOST_TRIES = 20
 
 
 class Evaluator:
-    def __init__(self, config: EvalConfig, envs: BatchedEnv, network: Network) -> None:
-        self._config = config
+    def __init__(self, config: EvalConfig, envs: BatchedEnv, network: Network, agent: AgentConfig) -> None:
+        self._config, self._agent = config, agent
         self._envs = envs
         self._network = network
         self._policy = Policy(network)
-        self._policy.best_actions(network.blank(envs.size))  # Compiles it, which must not look like a hang.
+        self._policy.decide(network.blank(envs.size))  # Compiles it, which must not look like a hang.
         self._playing: Generator[None, None, Evaluation]
 
     def begin(self, weights: SharedWeights) -> EvalReport | None:
@@ -43,17 +44,31 @@ class Evaluator:
             return EvalReport(end.value, self._envs.take_faults())
         return EvalReport(None, self._envs.take_faults())
 
+    def play_to_the_end(self) -> Played:
+        """Evaluates the weights that the network has now."""
+        playing = self._play()
+        try:
+            while True:
+                next(playing)
+        except StopIteration as end:
+            return end.value
+
     def close(self) -> None:
         self._envs.close()
 
     def _evaluate(self, weights: Weights) -> Generator[None, None, Evaluation]:
         self._network.saver.from_arrays(None, weights.arrays)
-        returns: list[float] = []
-        while len(returns) < self._config.episodes:
-            returns += yield from self._round(self._config.episodes - len(returns))
-        return Evaluation(weights, returns)
+        return Evaluation(weights, (yield from self._play()))
 
-    def _round(self, most_episodes: int) -> Generator[None, None, list[float]]:
+    def _play(self) -> Generator[None, None, Played]:
+        returns, cut_off, episode = yield from self._round(self._config.episodes)
+        while len(returns) < self._config.episodes:
+            more = yield from self._round(self._config.episodes - len(returns))
+            returns += more.returns
+            cut_off += more.cut_off
+        return Played(returns, cut_off, episode)
+
+    def _round(self, most_episodes: int) -> Generator[None, None, Played]:
         """One episode in each environment. Taking the first few to end would favour short episodes.
 
         An episode that breaks off is played again. If it always does, it counts as far as it got.
@@ -63,15 +78,23 @@ class Evaluator:
         active = counted.copy()
         returns, lengths = np.zeros(self._envs.size), np.zeros(self._envs.size, int)
         breaks = np.zeros(self._envs.size, int)
+        ended, notes = np.zeros(self._envs.size, bool), EpisodeNotes(self._agent)
         while active.any():
             first = steps.step_type == StepType.FIRST.value
             stacks = push_frames(stacks, steps.observation, first, self._network.architecture.frame_stack)
-            steps = self._envs.step(self._policy.best_actions(stacks), active)
+            values, actions, chances = self._policy.decide(stacks)
+            steps = self._envs.step(actions, active)
             broken = active & (steps.step_type == StepType.FIRST.value)
+            if broken[0]:
+                notes = EpisodeNotes(self._agent)
+            elif active[0]:
+                notes.add(values[0, actions[0]], chances[0], float(steps.reward[0]), float(steps.discount[0]))
             breaks += broken
             active = active & (breaks < _MOST_TRIES)
             returns = np.where(broken & active, 0, returns + np.where(active, steps.reward, 0))
             lengths = np.where(broken, 0, lengths + active)
-            active &= (steps.step_type != StepType.LAST.value) & (lengths < self._config.max_episode_steps)
+            ended |= active & (steps.step_type == StepType.LAST.value)
+            active &= ~ended & (lengths < self._config.max_episode_steps)
             yield
-        return returns[counted].tolist()
+        episode = notes.arrays(self._network.support().numpy())
+        return Played(returns[counted].tolist(), int((counted & ~ended).sum()), episode)

@@ -18,8 +18,18 @@ class Exploration:
     """
 
     def __init__(self, config: ExplorationConfig, *, noisy: bool, actor: int, actors: int, envs: int) -> None:
-        self._config = config
-        rungs = np.arange(actors * envs)[actor::actors]
+        self._config, self._noisy, self._actor = config, noisy, actor
+        self._held = np.zeros(envs, np.int64)
+        self._steps_left = np.zeros(envs, np.int64)
+        self._actors = 0
+        self.share_ladder(actors)
+
+    def share_ladder(self, actors: int) -> None:
+        """A run's actors may grow in number."""
+        if actors <= self._actors:
+            return
+        config, noisy, envs, self._actors = self._config, self._noisy, len(self._held), actors
+        rungs = np.arange(actors * envs)[self._actor :: actors]
         if isinstance(config.epsilon_end, float):
             self._end = np.full(envs, config.epsilon_end)
         elif config.epsilon_end == "auto" and noisy:
@@ -27,8 +37,6 @@ class Exploration:
         else:
             self._end = apex_ladder(actors * envs)[rungs]
         self._longest_holds = np.where(rungs % 2, config.longest_hold_steps, 1)
-        self._held = np.zeros(envs, np.int64)
-        self._steps_left = np.zeros(envs, np.int64)
 
     def epsilons(self, progress: int) -> np.ndarray:
         config = self._config

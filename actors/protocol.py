@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from raybow.common.messages import SharedWeights, Weights
+from raybow.common.messages import Arrays, SharedWeights, Weights
 
 ORDER_SECONDS = 0.5
 """A worker answers an order after about this long, done or not. So silence means that it hangs."""
@@ -14,6 +14,7 @@ class ActOrder(NamedTuple):
     most_steps: int
     progress: int  # transitions inserted so far, the clock of the schedules
     weights: SharedWeights | None  # only when they are new to the actor
+    actors: int = 1  # that share the ladder of epsilons
 
 
 class ActReport(NamedTuple):
@@ -24,11 +25,19 @@ class ActReport(NamedTuple):
     returns: list[float]  # of the episodes that ended
     faults: list[str]
     weights_version: tuple[int, int] | None
+    busy_seconds: float  # without the wait for a shard
+    env_seconds: float  # the part of that spent in the environments
+
+
+class Played(NamedTuple):
+    returns: list[float]
+    cut_off: int  # episodes that did not end by themselves
+    episode: Arrays | None  # the notes on the first
 
 
 class Evaluation(NamedTuple):
     weights: Weights  # the very weights that were played
-    returns: list[float]
+    played: Played
 
 
 class EvalReport(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 BUILT_IN_TORSOS = ("auto", "mlp", "minatar", "nature")
+MOST_ACTORS = 4096
 
 
 def _whole(value: Any) -> Any:
@@ -83,6 +84,10 @@ class AgentConfig(Section):
     """The noisy layers' first noise, sigma zero in the paper."""
     average_updates: Natural = 250
     """The policy that is evaluated and stored averages the weights over about this many updates."""
+    munchausen: float = Field(default=0.0, ge=0, lt=1)
+    """The weight of the log-policy in the targets (Vieillard et al., 2020), usually 0.9. 0 is off."""
+    munchausen_temperature: Positive = 0.03
+    """That policy's temperature, for a support 20 wide. It scales with the support."""
     reward_clip: Positive | None = None
     """Learn from rewards clipped to plus or minus this. Reported returns stay unclipped."""
 
@@ -144,14 +149,35 @@ class NetworkConfig(Section):
 
 
 class ActorsConfig(Section):
-    count: Count = Field(default=1, le=4096)
-    """Actor processes."""
+    count: Annotated[Count, Field(le=MOST_ACTORS)] | Auto = 1
+    """Actor processes. `auto` fills the cores that the learner and the shards leave, on late nodes too."""
+    resources: dict[str, Annotated[float, Field(ge=0)]] = {}
+    """Ray resources of each actor, such as `{GPU: 0.25}`. On a cluster it takes 1 `CPU` unless this says."""
     envs_per_actor: Count = Field(default=16, le=4096)
     """Environments that an actor steps per network call. 1 if a process can hold only one."""
     chunk_steps: Count = Field(default=16, le=10_000)
     """Steps of each environment that travel to the replay together."""
     concurrent: bool | Auto = "auto"
     """Step an actor's environments on threads. `auto` does so if they mostly wait."""
+
+    @field_validator("resources")
+    @classmethod
+    def _ray_can_give(cls, resources: dict[str, float]) -> dict[str, float]:
+        for name, amount in resources.items():
+            if name.upper() in ("CPU", "GPU", "CPUS", "GPUS", "NUM_CPUS", "NUM_GPUS") and name not in (
+                "CPU",
+                "GPU",
+            ):
+                raise ValueError(f"Ray calls {name} CPU or GPU")
+            if name != "memory" and (0 < amount < 1e-3 or (amount > 1 and not amount.is_integer())):
+                raise ValueError(f"{name} must be a share from 0.001 to 1, or a whole number")
+        if resources.get("CPU") == 0:
+            raise ValueError("an actor needs a share of a CPU, such as 0.1")
+        return resources
+
+    @property
+    def threads(self) -> bool | None:
+        return None if self.concurrent == "auto" else self.concurrent
 
     @property
     def chunk_size(self) -> int:
@@ -169,6 +195,8 @@ class LearnerConfig(Section):
     """CPU threads for the update. `auto`: 1, and 1 for the target network; every core for large images."""
     gpu: bool | Auto = "auto"
     """Ask Ray for a GPU to learn on. `auto` does so if there is one."""
+    gpu_share: float = Field(default=1.0, ge=1e-3, le=1)
+    """How much of that GPU the learner reserves. Less than 1 leaves room for actors that render."""
 
 
 class EvalConfig(Section):
@@ -178,6 +206,10 @@ class EvalConfig(Section):
     """Episodes per evaluation, without noise or random actions."""
     max_episode_steps: Count = 10_000
     """An evaluation episode is cut off after this many steps."""
+
+    def width(self, envs_per_actor: int) -> int:
+        """How many environments play side by side."""
+        return min(self.episodes, 2 * envs_per_actor) if envs_per_actor > 1 else 1
 
 
 class CheckpointConfig(Section):
@@ -194,6 +226,13 @@ class SupervisionConfig(Section):
     """Replacements in a row of one worker that gets no work done, before the run fails."""
     stall_seconds: Positive = 600.0
     """The run fails when it has made no step and no update for this long."""
+
+
+class ClusterConfig(Section):
+    wait_seconds: Positive = 15.0
+    """How long a run waits at its start for room for the learner, the shards, the evaluator and one actor."""
+    ship_files: bool = True
+    """Send the folder of the environment's file to the other nodes. Off: every node has it at that path."""
 
 
 class StopConfig(Section):
@@ -220,6 +259,7 @@ class Config(Section):
     eval: EvalConfig = EvalConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     supervision: SupervisionConfig = SupervisionConfig()
+    cluster: ClusterConfig = ClusterConfig()
     stop: StopConfig = StopConfig()
 
     @property

@@ -124,10 +124,13 @@ class Network:
         return {name: tf.zeros(spec.shape, spec.dtype) for name, spec in self.signature(batch).items()}
 
 
+def legal_only(values: tf.Tensor, observations: Stacks) -> tf.Tensor:
+    """Masked actions get minus infinity. Where none is legal, as after an episode's end, all count."""
+    if MASK not in observations:
+        return values
+    legal = tf.reshape(observations[MASK][:, -1], tf.shape(values))
+    return tf.where(legal | ~tf.reduce_any(legal, axis=1, keepdims=True), values, -np.inf)
+
+
 def best_actions(values: tf.Tensor, observations: Stacks) -> tf.Tensor:
-    """The legal action of the highest value. Where none is legal, as after an episode's end, any counts."""
-    if MASK in observations:
-        legal = tf.reshape(observations[MASK][:, -1], tf.shape(values))
-        legal |= ~tf.reduce_any(legal, axis=1, keepdims=True)
-        values = tf.where(legal, values, -np.inf)
-    return tf.argmax(values, axis=1, output_type=tf.int32)
+    return tf.argmax(legal_only(values, observations), axis=1, output_type=tf.int32)

@@ -1,6 +1,6 @@
 """A trained network that plays: without noise, and only legal actions."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -8,6 +8,12 @@ import tensorflow as tf
 from raybow.common.frames import push_frames
 from raybow.common.network import Network, Stacks, best_actions
 from raybow.common.specs import Observations
+
+
+class Decision(NamedTuple):
+    values: np.ndarray  # [B, actions]
+    actions: np.ndarray  # [B], by number
+    chances: np.ndarray  # [B, atoms], of the returns of those actions
 
 
 class Policy:
@@ -21,28 +27,30 @@ class Policy:
         self._architecture = network.architecture
         self._history: Observations | None = None
 
-        def decide(observations: Stacks) -> tuple[tf.Tensor, tf.Tensor]:
-            values = network.values(network.with_noise(None)(observations))
-            return values, best_actions(values, observations)
+        def decide(observations: Stacks) -> tuple[tf.Tensor, ...]:
+            logits = network.with_noise(None)(observations)
+            values = network.values(logits)
+            actions = best_actions(values, observations)
+            return values, actions, tf.nn.softmax(tf.gather(logits, actions, batch_dims=1))
 
         self._decide = network.trace(decide, network.signature())
 
     def act(self, observation: Any) -> Any:
         """The best legal action, as a value that the environment accepts."""
         self._history = self._stacked(observation)
-        return self._architecture.spec.actions.decode(int(self.best_actions(self._history)[0]))
+        return self._architecture.spec.actions.decode(int(self.decide(self._history).actions[0]))
 
     def q_values(self, observation: Any) -> np.ndarray:
         """One expected return per action. Those of masked actions were never learnt, and mean nothing."""
-        return self._decide(self._stacked(observation))[0].numpy()[0]
+        return self.decide(self._stacked(observation)).values[0]
 
     def reset(self) -> None:
         """Forgets the frames of the last episode."""
         self._history = None
 
-    def best_actions(self, stacks: Observations) -> np.ndarray:
-        """Action numbers for a batch of frame stacks."""
-        return self._decide(stacks)[1].numpy()
+    def decide(self, stacks: Observations) -> Decision:
+        """For raybow's own use: takes a batch of frame stacks, by entry."""
+        return Decision(*(x.numpy() for x in self._decide(stacks)))
 
     def _stacked(self, observation: Any) -> Observations:
         depth, entries = self._architecture.frame_stack, self._architecture.spec.entries

@@ -117,5 +117,5 @@ def _rebuild(description: dict[str, Any], reference: str) -> Any:
         pass
     raise UsageError(
         "This policy's torso has layers with code of their own, and a stored policy never runs code. "
-        f"Name the file yourself: load_policy(..., torso={reference!r})."
+        f"Name the file yourself: torso={reference!r} in Python, or --torso on the command line."
     )

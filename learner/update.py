@@ -10,7 +10,7 @@ from raybow.common.config import AgentConfig
 from raybow.common.messages import Transitions
 from raybow.common.network import Network
 from raybow.learner.adam import Adam
-from raybow.learner.losses import Targets, batch_signature, bellman_targets, rainbow_loss
+from raybow.learner.losses import Targets, batch_signature, rainbow_loss, targets_of
 from raybow.learner.support import NEAR
 from raybow.replay.deque import TFDeque
 
@@ -151,10 +151,13 @@ class Updater:
         online = self.online
         with tf.GradientTape() as tape:
             logits = online.with_noise(noise)
+            logits_tm1 = logits(batch.s_tm1)
             with tape.stop_recording():
                 values_t = online.values(logits(batch.s_t)) if self._agent.double else None
-                targets = bellman_targets(batch, self.target, logits_t, values_t)
-            losses, priorities = rainbow_loss(online, logits(batch.s_tm1), batch.a_tm1, targets)
+                targets = targets_of(
+                    self._agent, batch, self.target, logits_t, values_t, lambda: online.values(logits_tm1)
+                )
+            losses, priorities = rainbow_loss(online, logits_tm1, batch.a_tm1, targets)
             loss = tf.reduce_mean(weights * losses)
         measures = self._measure(loss, priorities, targets, weights)
         zero = tf.UnconnectedGradients.ZERO

@@ -6,7 +6,35 @@ from raybow.common.errors import RunError, UsageError
 from raybow.common.exports import lazy_exports
 
 if TYPE_CHECKING:
-    from raybow.api import Run, load_policy, resume, train
+    from raybow.api import Run, resume, train
+    from raybow.common.policy import Policy
+    from raybow.results.evaluation import Score, evaluate
+    from raybow.results.exporting import Export, export
+    from raybow.results.loading import load_policy
+    from raybow.results.reporting import report
 
-__all__ = ["Run", "RunError", "UsageError", "load_policy", "resume", "train"]
-__getattr__ = lazy_exports(__name__, dict.fromkeys(("Run", "load_policy", "resume", "train"), "api"))
+__all__ = [
+    "Export",
+    "Policy",
+    "Run",
+    "RunError",
+    "Score",
+    "UsageError",
+    "evaluate",
+    "export",
+    "load_policy",
+    "report",
+    "resume",
+    "train",
+]
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        **dict.fromkeys(("Run", "resume", "train"), "api"),
+        **dict.fromkeys(("Score", "evaluate"), "results.evaluation"),
+        **dict.fromkeys(("Export", "export"), "results.exporting"),
+        "Policy": "common.policy",
+        "load_policy": "results.loading",
+        "report": "results.reporting",
+    },
+)

@@ -1,4 +1,4 @@
-"""Training, resuming and loading a policy from Python. The command line calls these too."""
+"""Training and resuming from Python. The command line calls these too."""
 
 import itertools
 import os
@@ -7,51 +7,51 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from raybow.common.errors import UsageError
 from raybow.common.messages import Arrays
 from raybow.common.specs import EnvSpec
 from raybow.common.tensorflow_setup import import_tensorflow
-from raybow.common.user_code import absolute_reference
 from raybow.progress import open_progress
+from raybow.runtime.callback import Callback
 from raybow.runtime.launch import launch
 from raybow.runtime.ledger import Counters
+from raybow.runtime.ray_session import is_cluster
 from raybow.settings import fit
 from raybow.settings.keys import flatten
 from raybow.settings.resolve import Env, Plan, resolve
 from raybow.store.checkpoints import Checkpoints
+from raybow.store.locations import Location, for_reading, for_writing, is_uri
 from raybow.store.policies import read_policy
 from raybow.store.run_directory import RunDirectory
-
-if TYPE_CHECKING:
-    from raybow.common.policy import Policy
-
-AnyPath = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
 class Run:
-    directory: Path
+    directory: Any
+    """A `pathlib.Path`, or for a run under a storage URI that URI."""
     env_steps: int
     updates: int
+    seconds: float
     eval_return: float | None
     """The mean return of the last evaluation."""
 
 
 def train(
-    config: AnyPath | None = None,
+    config: Location | None = None,
     *,
     env: Env | None = None,
     steps: int | None = None,
     seed: int | None = None,
-    actors: int | None = None,
+    actors: int | Literal["auto"] | None = None,
     shards: int | None = None,
-    out: AnyPath | None = None,
+    out: Location | None = None,
     address: str | None = None,
     inline: bool = False,
     overrides: Mapping[str, Any] | None = None,
     progress: bool = True,
+    callback: Callback | None = None,
 ) -> Run:
     """Trains a new agent. Ctrl-C writes a checkpoint, and then raises `KeyboardInterrupt`.
 
@@ -60,56 +60,68 @@ def train(
         env: An environment's name, or a function or class that makes one.
         steps: Environment steps of all actors together.
         seed: Every random stream derives from it.
-        actors: The number of actor processes.
+        actors: The number of actor processes, or `auto`.
         shards: The number of replay processes.
-        out: The run directory. By default a new one under `runs`.
+        out: The run directory, or a storage URI. By default a new one under `runs`.
         address: A Ray cluster to join. By default this process's Ray is used, or a private one started.
         inline: Run all roles in turn in this process, repeatably and without Ray.
         overrides: Config keys, such as `{"agent.n_step": 1}`.
         progress: Whether to print.
+        callback: Gets each row of `metrics.jsonl` as a dict. If it returns `True`, training ends and the last
+            weights are evaluated. If it raises, a checkpoint is written and the error is passed on.
 
     Raises:
         UsageError: For bad arguments, settings or environments, before anything has started.
         RunError: If the run fails.
     """
     if out is not None:
-        RunDirectory(Path(out)).require_no_run()
+        for_writing(out).require_no_run()
     plan = plan_run(
         config, env, with_flags(overrides, steps, seed, actors, shards), address=address, inline=inline
     )
     warm_start = _warm_start(plan)
     plan = _with_torso(plan, lambda: warm_start)
-    directory = RunDirectory(Path(out) if out is not None else _fresh_directory(plan))
+    _require_lasting("runs" if out is None else out)
+    directory = for_writing(out if out is not None else _fresh_directory(plan))
     with directory.owned():
         if directory.config.exists():  # Another command was quicker.
-            raise UsageError(f"{directory.path} already holds a run. Choose another --out.")
+            raise UsageError(f"{directory.location} already holds a run. Choose another --out.")
         display = open_progress(progress)
-        display.tell(f"Training {plan.source.name} in {directory.path}")
+        display.tell(f"Training {plan.source.name} in {directory.location}")
         counters = launch(
-            plan, directory, Checkpoints(directory.path), warm_start, display, address=address, inline=inline
+            plan,
+            directory,
+            Checkpoints(directory.path),
+            warm_start,
+            display,
+            callback,
+            address=address,
+            inline=inline,
         )
     return _result(directory, counters)
 
 
 def resume(
-    directory: AnyPath,
+    directory: Location,
     *,
     env: Env | None = None,
     steps: int | None = None,
-    actors: int | None = None,
+    actors: int | Literal["auto"] | None = None,
     shards: int | None = None,
     address: str | None = None,
     inline: bool = False,
     overrides: Mapping[str, Any] | None = None,
     progress: bool = True,
+    callback: Callback | None = None,
 ) -> Run:
     """Carries a run on from its newest whole checkpoint. The arguments are those of `train`.
 
     `steps` counts the whole run. An environment that was given as a function or class must be given again.
     """
-    run = RunDirectory(Path(directory))
-    run.require_run()
-    finished = run.read_status()["state"] == "finished"
+    with for_reading(directory) as run:
+        finished = run.read_status()["state"] == "finished"
+    _require_lasting(directory)
+    run = for_writing(directory)
     with run.owned():
         plan = plan_run(
             run.config,
@@ -127,7 +139,7 @@ def resume(
         checkpoints = Checkpoints(run.path)
         checkpoint = checkpoints.open(tell)
         if checkpoint is None:
-            tell(f"{run.path} has no checkpoint, so it starts from its first step.")
+            tell(f"{run.location} has no checkpoint, so it starts from its first step.")
         else:
             fit.require_resumable(checkpoint.run["config"], plan.config)
             fit.require_same_spec(EnvSpec.model_validate(checkpoint.run["spec"]), plan.spec, "the stored run")
@@ -135,38 +147,15 @@ def resume(
             if finished and counters.env_steps >= plan.config.steps:
                 display.tell(f"The run has made its {plan.config.steps:,} steps. Give more --steps to go on.")
                 return _result(run, counters)
-            tell(f"Resuming {run.path} at step {counters.env_steps:,} (checkpoint {checkpoint.folder.name})")
+            tell(
+                f"Resuming {run.location} at step {counters.env_steps:,} "
+                f"(checkpoint {checkpoint.folder.name})"
+            )
         warm_start = None if checkpoint else _warm_start(plan)
         plan = _with_torso(plan, lambda: checkpoint.policy_arrays() if checkpoint else warm_start)
         return _result(
-            run, launch(plan, run, checkpoints, warm_start, display, address=address, inline=inline)
+            run, launch(plan, run, checkpoints, warm_start, display, callback, address=address, inline=inline)
         )
-
-
-def load_policy(
-    directory: AnyPath, checkpoint: Literal["best", "latest"] = "best", *, torso: str | None = None
-) -> "Policy":
-    """Loads a run's policy, without Ray and without the environment.
-
-    Args:
-        directory: The run directory.
-        checkpoint: `best` is the version with the highest evaluation.
-        torso: `file.py:name`, needed only for a torso whose layers have code of their own.
-    """
-    architecture, arrays, _ = read_policy(Path(directory).expanduser(), checkpoint)
-    if torso is not None:
-        architecture = architecture.model_copy(
-            update={"torso": absolute_reference(torso), "keras_torso": None}
-        )
-    elif architecture.custom_torso:  # Whatever the file says, a stored name is never imported.
-        architecture = architecture.model_copy(update={"keras_torso": architecture.keras_torso or {}})
-    import_tensorflow()
-    from raybow.common.network import Network
-    from raybow.common.policy import Policy
-
-    network = Network(architecture)
-    network.saver.from_arrays(None, arrays)
-    return Policy(network)
 
 
 def with_flags(
@@ -177,7 +166,7 @@ def with_flags(
 
 
 def plan_run(
-    config: AnyPath | None,
+    config: Location | None,
     env: Env | None,
     overrides: Mapping[str, Any],
     *,
@@ -187,7 +176,7 @@ def plan_run(
     if inline and address is not None:
         raise UsageError("--inline runs without Ray, so it cannot go with --address. Leave one out.")
     plan = resolve(None if config is None else os.fspath(config), env, overrides)
-    if address is None:
+    if not is_cluster(address):
         fit.require_memory(plan.config, plan.spec)
     return plan
 
@@ -217,11 +206,20 @@ def _with_torso(plan: Plan, stored: Callable[[], Arrays | None]) -> Plan:
 def _warm_start(plan: Plan) -> Arrays | None:
     if plan.config.warm_start is None:
         return None
-    policy = read_policy(Path(plan.config.warm_start), "best")
+    with for_reading(plan.config.warm_start) as run:
+        policy = read_policy(run, "best")
     whose = f"the policy in {plan.config.warm_start} (warm_start)"
     fit.require_same_spec(policy.architecture.spec, plan.spec, whose)
     fit.require_same_network(policy.architecture, plan.architecture, whose)
     return policy.arrays
+
+
+def _require_lasting(location: Location) -> None:
+    if not is_uri(location) and "/runtime_resources/" in str(Path(location).expanduser().absolute()):
+        raise UsageError(
+            f"{location} lies in a Ray job's working directory, which Ray deletes when the job ends. "
+            "Name a lasting place, as in --out '~/runs/mine', or a storage URI."
+        )
 
 
 def _fresh_directory(plan: Plan) -> Path:
@@ -240,4 +238,5 @@ def _fresh_directory(plan: Plan) -> Path:
 
 
 def _result(directory: RunDirectory, counters: Counters) -> Run:
-    return Run(directory.path, counters.env_steps, counters.updates, counters.eval_return)
+    location = directory.location if is_uri(directory.location) else directory.path
+    return Run(location, counters.env_steps, counters.updates, counters.seconds, counters.eval_return)

@@ -1,15 +1,19 @@
 """The command line. TensorFlow and Ray are imported only by the commands that need them."""
 
 import contextlib
+import ctypes
+import dataclasses
 import json
 import os
 import signal
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
+import raybow
 from raybow import api
 from raybow.actors.envs.check import check as check_env
 from raybow.actors.envs.make import probe
@@ -20,8 +24,8 @@ from raybow.settings import yaml_text
 from raybow.settings.keys import flatten, to_config
 from raybow.settings.presets import PRESETS
 from raybow.settings.resolve import resolve
-from raybow.store.run_directory import RunDirectory
-from raybow.summaries import check_text, status_text
+from raybow.store.locations import for_reading
+from raybow.summaries import check_text, score_text, status_text
 
 app = typer.Typer(
     help="Distributed Rainbow on Ray, for any simulator with discrete actions.",
@@ -33,13 +37,18 @@ app = typer.Typer(
 
 _ENV_HELP = "A Gymnasium id, bsuite:ID, file.py:name, package.module:name or rpc://host:port."
 
-Directory = Annotated[Path, typer.Argument(metavar="DIR", help="The run directory.")]
+Directory = Annotated[str, typer.Argument(metavar="DIR", help="The run directory, or its storage URI.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print it as JSON.")]
+Checkpoint = Annotated[Literal["best", "latest"], typer.Option(help="Which policy.")]
+Torso = Annotated[
+    str | None, typer.Option(metavar="FILE.py:NAME", help="Needed for a torso with layers of its own.")
+]
 EnvArgument = Annotated[str, typer.Argument(metavar="ENV", help=_ENV_HELP)]
 EnvOption = Annotated[str | None, typer.Option("--env", metavar="ENV", help=_ENV_HELP)]
 Steps = Annotated[
     str | None, typer.Option(metavar="N", help="Environment steps of all actors, over the whole run.")
 ]
-Actors = Annotated[int | None, typer.Option(metavar="N", help="Actor processes.")]
+Actors = Annotated[str | None, typer.Option(metavar="N", help="Actor processes, or auto to fill the cores.")]
 Shards = Annotated[int | None, typer.Option(metavar="N", help="Replay processes.")]
 Address = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster.")]
 Inline = Annotated[bool, typer.Option("--inline", help="Run in one process, repeatably and without Ray.")]
@@ -61,7 +70,8 @@ def train(
     actors: Actors = None,
     shards: Shards = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The run directory. Default: under runs/.")
+        str | None,
+        typer.Option(metavar="DIR", help="The run directory, or a storage URI. Default: under runs/."),
     ] = None,
     address: Address = None,
     inline: Inline = False,
@@ -71,9 +81,11 @@ def train(
     ] = False,
 ) -> None:
     """Train a new agent."""
-    overrides = api.with_flags(_overrides(assignments), _steps(steps), seed, actors, shards)
+    overrides = api.with_flags(
+        _overrides(assignments), _number(steps, "--steps"), seed, _number(actors, "--actors"), shards
+    )
     if dry_run:
-        with contextlib.redirect_stdout(sys.stderr):  # What a simulator prints is no part of the YAML.
+        with _prints_to_stderr():
             plan = api.plan_run(config, env, overrides, address=address, inline=inline)
         print(yaml_text.dump(plan.config.to_dict()), end="")
     else:
@@ -92,17 +104,69 @@ def resume(
     assignments: Assignments = None,
 ) -> None:
     """Carry a run on from its newest whole checkpoint."""
-    overrides = api.with_flags(_overrides(assignments), _steps(steps), None, actors, shards)
+    overrides = api.with_flags(
+        _overrides(assignments), _number(steps, "--steps"), None, _number(actors, "--actors"), shards
+    )
     _conclude(api.resume(directory, env=env, address=address, inline=inline, overrides=overrides))
 
 
 @app.command()
-def status(
-    directory: Directory, as_json: Annotated[bool, typer.Option("--json", help="Print it as JSON.")] = False
-) -> None:
-    """Show how a run is going."""
-    found = RunDirectory(directory).read_status()
+def status(directory: Directory, as_json: AsJson = False) -> None:
+    """Show how a run is going, and what holds it back."""
+    with for_reading(directory) as run:
+        found = run.read_status()
     print(json.dumps(found, indent=1) if as_json else status_text(found))
+
+
+@app.command("eval")
+def evaluate(
+    directory: Directory,
+    episodes: Annotated[int, typer.Option(metavar="N", help="Exactly this many are played.")] = 100,
+    seed: Annotated[int, typer.Option(metavar="N", help="The episodes derive from it.")] = 0,
+    env: Annotated[
+        str | None, typer.Option("--env", metavar="ENV", help="Another environment with the same specs.")
+    ] = None,
+    checkpoint: Checkpoint = "best",
+    video: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Film the first episode, as .mp4 or .gif.")
+    ] = None,
+    torso: Torso = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a run's policy on fresh episodes."""
+    with _prints_to_stderr():
+        score = raybow.evaluate(
+            directory, episodes=episodes, seed=seed, env=env, checkpoint=checkpoint, video=video, torso=torso
+        )
+    print(json.dumps(dataclasses.asdict(score)) if as_json else score_text(score, video))
+
+
+@app.command()
+def report(
+    directories: Annotated[list[str], typer.Argument(metavar="DIR...", help="Run directories.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.html", help="Default: report.html, in a lone run's directory."),
+    ] = None,
+) -> None:
+    """Write one HTML page that shows or compares runs."""
+    print(f"Wrote {raybow.report(*directories, out=out)}")
+
+
+@app.command()
+def export(
+    directory: Directory,
+    format: Annotated[Literal["savedmodel", "onnx"], typer.Option(help="The kind of model.")],
+    out: Annotated[Path, typer.Option(metavar="PATH", help="The ONNX file, or the SavedModel's folder.")],
+    checkpoint: Checkpoint = "best",
+    torso: Torso = None,
+) -> None:
+    """Write a run's policy as a model for your own program."""
+    done = raybow.export(directory, format, out, checkpoint=checkpoint, torso=torso)
+    print(
+        f"Wrote {done.path}. On 1,000 random observations its values are within "
+        f"{done.largest_difference:.1g} of the policy's.\n{done.description} describes its use."
+    )
 
 
 @app.command()
@@ -159,6 +223,18 @@ def serve(
         server.wait()
 
 
+@contextlib.contextmanager
+def _prints_to_stderr() -> Iterator[None]:
+    """What a simulator prints, from Python or from C, is no part of a command's result."""
+    with open(os.dup(1), "w") as stdout, contextlib.redirect_stdout(sys.stderr):
+        os.dup2(2, 1)
+        try:
+            yield
+        finally:
+            ctypes.CDLL(None).fflush(None)
+            os.dup2(stdout.fileno(), 1)
+
+
 def _overrides(assignments: list[str] | None) -> dict[str, Any]:
     overrides = {}
     for assignment in assignments or []:
@@ -169,8 +245,8 @@ def _overrides(assignments: list[str] | None) -> dict[str, Any]:
     return flatten(overrides)
 
 
-def _steps(text: str | None) -> Any:
-    return None if text is None else yaml_text.parse(text, "--steps")
+def _number(text: str | None, flag: str) -> Any:
+    return None if text is None else yaml_text.parse(text, flag)
 
 
 def _source(env: str, overrides: dict[str, Any]) -> EnvSource:
@@ -178,9 +254,8 @@ def _source(env: str, overrides: dict[str, Any]) -> EnvSource:
 
 
 def _conclude(run: api.Run) -> None:
-    seconds = RunDirectory(run.directory).read_status()["seconds"]
     print(
-        f"Finished in {duration(seconds)}: {run.env_steps:,} steps, {run.updates:,} updates, "
+        f"Finished in {duration(run.seconds)}: {run.env_steps:,} steps, {run.updates:,} updates, "
         f"eval return {number(run.eval_return)}.\nThe run is in {run.directory}"
     )
 

@@ -1,11 +1,13 @@
-"""The text that `raybow status` and `raybow check` print."""
+"""The text that `raybow status`, `eval` and `check` print."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from raybow.actors.envs.check import CheckReport
 from raybow.progress import duration, number
+from raybow.results.evaluation import Score
 from raybow.settings.fit import replay_bytes, size_text
 from raybow.settings.resolve import Plan
 
@@ -28,13 +30,32 @@ def status_text(status: dict[str, Any]) -> str:
             ("restarts", f"{status['restarts']:,} of workers, {status['env_faults']:,} of environments"),
         ]
     rows += [
-        (label, status[key]) for label, key in (("now", "waiting"), ("error", "error")) if status.get(key)
+        (label, status[key])
+        for label, key in (("now", "waiting"), ("verdict", "verdict"), ("error", "error"))
+        if status.get(key)
     ]
     if status["state"] in ("starting", "running"):
         rows += [
-            (f"{w['role']} {w['index']}", f"pid {w['pid']} on {w['device']}")
+            (
+                f"{w['role']} {w['index']}",
+                f"pid {w['pid']} on {w['device']} of {w.get('address', 'this machine')}",
+            )
             for w in status.get("workers", [])
         ]
+    return _table(rows)
+
+
+def score_text(score: Score, video: Path | None) -> str:
+    cut_off = f", of which {score.cut_off} were cut off at eval.max_episode_steps" if score.cut_off else ""
+    rows = [("mean return", number(score.mean))]
+    if score.interval is not None:
+        rows.append(("95% interval", " to ".join(map(number, score.interval))))
+    rows.append(("range", f"{number(min(score.returns))} to {number(max(score.returns))}"))
+    rows.append(("episodes", f"{len(score.returns):,}{cut_off}"))
+    if score.human_normalised is not None:
+        rows.append(("human-normalised", f"{score.human_normalised:.1%}"))
+    if video is not None:
+        rows.append(("video", str(video)))
     return _table(rows)
 
 

@@ -9,15 +9,10 @@ class RateLimiter:
     while the replay holds `min_size`, so a shard that comes back empty causes a new warm-up and no debt.
     """
 
-    def __init__(
-        self, samples_per_insert: float, min_size: int, block_size: int, chunks_in_flight: int
-    ) -> None:
-        """`chunks_in_flight` is the number of transitions in one chunk from every actor."""
+    def __init__(self, samples_per_insert: float, min_size: int, block_size: int) -> None:
         self._ratio = samples_per_insert
         self._min_size = min_size
         self._block_size = block_size
-        # One block is being learnt, one is queued and one is earned ahead, so that the learner never idles.
-        self._slack = 3 * block_size + samples_per_insert * chunks_in_flight
         self._received: dict[int, int] = {}
         self.credit = 0.0
 
@@ -37,11 +32,14 @@ class RateLimiter:
     def sampled(self, count: int) -> None:
         self.credit = max(0.0, self.credit - count)  # What a replaced learner repeats is no debt.
 
-    def may_insert(self, in_flight: int) -> bool:
-        """Whether one more chunk may be started while this many transitions are on their way."""
-        return (
-            in_flight < self.missing or self.credit + self._ratio * (in_flight - self.missing) < self._slack
-        )
+    def may_insert(self, in_flight: int, most_in_flight: int) -> bool:
+        """Whether one more chunk may be started while this many transitions are on their way.
+
+        `most_in_flight` is how many that would be if every actor had all the orders that it can hold.
+        """
+        # One block is being learnt, one is queued and one is earned ahead, so that the learner never idles.
+        slack = 3 * self._block_size + self._ratio * most_in_flight
+        return in_flight < self.missing or self.credit + self._ratio * (in_flight - self.missing) < slack
 
     def may_sample(self, blocks_in_flight: int) -> bool:
         return not self.missing and self.credit >= (blocks_in_flight + 1) * self._block_size

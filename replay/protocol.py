@@ -39,3 +39,4 @@ class ShardStats(NamedTuple):
     sampled: int
     priority_updates: int
     stale_priorities: int
+    busy_seconds: float

@@ -1,6 +1,9 @@
 """One shard of the replay: storage, a priority tree over it, and keys that tie the two together."""
 
+import contextlib
 import secrets
+import time
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -30,28 +33,30 @@ class Shard:
         self._rng = seeding.generator(seed, "shard", index, life)
         self._first_priority = 1.0
         self._sampled = self._updated = self._stale = 0
+        self._busy_seconds = 0.0
 
     def insert(self, chunk: Chunk, priorities: np.ndarray | None = None) -> None:
-        if priorities is None:
-            priorities = np.full(chunk.size, self._first_priority)
-        self._store(StoredChunk(secrets.randbits(63), chunk, self._masses(priorities)))
+        with self._timed():
+            if priorities is None:
+                priorities = np.full(chunk.size, self._first_priority)
+            self._store(StoredChunk(secrets.randbits(63), chunk, self._masses(priorities)))
 
     def sample(self, count: int, feedback: Feedback | None = None) -> Draw:
         """Applies the feedback, then draws with replacement in proportion to mass."""
-        if feedback is not None:
-            self._update(feedback)
-        if not count or not self._storage.extents:
-            return Draw(self._tree.total, np.empty(0, np.int64), np.empty(0), None)
-        rows = self._tree.find(self._rng.random(count))
-        self._sampled += count
-        keys = self._first_key + self._storage.positions(rows)
-        return Draw(self._tree.total, keys, self._tree.get(rows), self._storage.gather(rows))
+        with self._timed():
+            if feedback is not None:
+                self._update(feedback)
+            if not count or not self._storage.extents:
+                return Draw(self._tree.total, np.empty(0, np.int64), np.empty(0), None)
+            rows = self._tree.find(self._rng.random(count))
+            self._sampled += count
+            keys = self._first_key + self._storage.positions(rows)
+            return Draw(self._tree.total, keys, self._tree.get(rows), self._storage.gather(rows))
 
     def stats(self) -> ShardStats:
         size = self._storage.end - self._storage.start
-        return ShardStats(
-            size, self._storage.end, self._layout.bytes, self._sampled, self._updated, self._stale
-        )
+        counts = self._sampled, self._updated, self._stale
+        return ShardStats(size, self._storage.end, self._layout.bytes, *counts, self._busy_seconds)
 
     def snapshot(self) -> Snapshot:
         """Which chunks are here, oldest first, and their masses. `export` gives their content."""
@@ -83,6 +88,12 @@ class Shard:
         for stored in chunks:
             if self._storage.fits(stored.chunk):  # The shard may have become smaller than an old chunk.
                 self._store(stored)
+
+    @contextlib.contextmanager
+    def _timed(self) -> Iterator[None]:
+        started = time.monotonic()
+        yield
+        self._busy_seconds += time.monotonic() - started
 
     def _store(self, stored: StoredChunk) -> None:
         storage = self._storage

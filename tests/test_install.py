@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
+from toolbox import ROOT, copy_checkout
+
 pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
 
-ROOT = Path(__file__).parent.parent
 LINKED_FOLDERS = ["actors", "common", "learner", "replay"]
 
 
@@ -41,11 +42,7 @@ def contents(wheel: Path) -> dict[str, bytes]:
 def repository(tmp_path_factory: pytest.TempPathFactory) -> Path:
     """A repository whose one commit is the working tree, so that uncommitted changes are tested too."""
     copy = tmp_path_factory.mktemp("repository")
-    listing = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
-    for name in filter(None, listing.split("\0")):
-        if os.path.lexists(ROOT / name):
-            (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, copy / name, follow_symlinks=False)
+    copy_checkout(copy)
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
     for arguments in (["init"], ["add", "--all"], ["commit", "--no-verify", "--message", "Copy"]):
         run(*git, *arguments, cwd=copy)

@@ -7,16 +7,19 @@ from typing import Any
 
 import dm_env
 
-from raybow.actors.envs.extras import import_ale, import_extra, import_minatar
-from raybow.actors.envs.factory import as_dm_env, call_factory, check_arguments
+from raybow.actors.envs.extras import import_ale, import_minatar
+from raybow.actors.envs.factory import as_dm_env, call_factory, check_arguments, taken_by
 from raybow.actors.envs.faults import describe
 from raybow.common.errors import UsageError
+from raybow.common.extras import import_extra
 from raybow.common.user_code import did_you_mean
 
 _TAKEN_BY_GYMNASIUM = {"max_episode_steps", "disable_env_checker"}
 
 
-def make_gymnasium(env_id: str, kwargs: Mapping[str, Any], seed: int) -> dm_env.Environment:
+def make_gymnasium(
+    env_id: str, kwargs: Mapping[str, Any], seed: int, if_taken: Mapping[str, Any] | None
+) -> dm_env.Environment:
     import gymnasium
 
     spec = find_gymnasium(env_id)
@@ -33,7 +36,8 @@ def make_gymnasium(env_id: str, kwargs: Mapping[str, Any], seed: int) -> dm_env.
             creator = gymnasium.envs.registration.load_env_creator(creator)
         check_arguments(creator, env_id, [key for key in kwargs if key not in _TAKEN_BY_GYMNASIUM])
         # Given a spec and not an id, Gymnasium does not call MinAtar's -v0 out of date: it is another game.
-        made = gymnasium.make(spec, **{"disable_env_checker": True, **copy.deepcopy(dict(kwargs))})
+        arguments = copy.deepcopy(dict(kwargs)) | taken_by(creator, if_taken)
+        made = gymnasium.make(spec, **{"disable_env_checker": True, **arguments})
     except UsageError:
         raise
     except gymnasium.error.DependencyNotInstalled as error:

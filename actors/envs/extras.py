@@ -1,4 +1,4 @@
-"""Imports the optional simulators, quickly and quietly, or names the extra that is missing."""
+"""Imports the optional simulators, quickly and quietly."""
 
 import importlib
 import sys
@@ -6,19 +6,9 @@ import threading
 from types import ModuleType
 from typing import Any
 
-from raybow.common.errors import UsageError
+from raybow.common.extras import import_extra
 
 _LOCK = threading.Lock()
-
-
-def import_extra(module: str, extra: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise UsageError(
-            f"This environment needs raybow's {extra!r} extra ({error}). "
-            f'In the raybow checkout, run: pip install ".[{extra}]"'
-        ) from None
 
 
 def import_ale() -> ModuleType:

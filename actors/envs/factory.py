@@ -13,7 +13,9 @@ from raybow.common.errors import UsageError
 from raybow.common.user_code import did_you_mean
 
 
-def call_factory(factory: Any, name: str, kwargs: Mapping[str, Any], seed: int) -> dm_env.Environment:
+def call_factory(
+    factory: Any, name: str, kwargs: Mapping[str, Any], seed: int, if_taken: Mapping[str, Any] | None = None
+) -> dm_env.Environment:
     """Passes `seed` too if the factory has a parameter of that name."""
     if not callable(factory):
         raise UsageError(
@@ -22,7 +24,7 @@ def call_factory(factory: Any, name: str, kwargs: Mapping[str, Any], seed: int) 
         )
     check_arguments(factory, name, kwargs)
     # An environment that changes a list among its arguments must not change it for the others.
-    arguments = copy.deepcopy(dict(kwargs))
+    arguments = copy.deepcopy(dict(kwargs)) | taken_by(factory, if_taken)
     if "seed" in _parameters(factory):
         refuse_seed(kwargs)
         arguments["seed"] = seed
@@ -44,6 +46,10 @@ def as_dm_env(made: Any, name: str, seed: int) -> dm_env.Environment:
             return GymnasiumEnv(made, seed)
     got = "None" if made is None else f"an object of type {type(made).__name__}"
     raise UsageError(f"{name} returned {got}. It must return one dm_env.Environment or gymnasium.Env.")
+
+
+def taken_by(factory: Callable[..., Any], offered: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {name: value for name, value in (offered or {}).items() if name in _parameters(factory)}
 
 
 def check_arguments(factory: Callable[..., Any], name: str, given: Collection[str]) -> None:

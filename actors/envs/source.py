@@ -36,12 +36,12 @@ class EnvSource:
     def is_remote(self) -> bool:
         return isinstance(self.id, str) and self.id.startswith(_RPC)
 
-    def make(self, seed: int) -> dm_env.Environment:
-        """Builds one environment, or raises `UsageError`."""
+    def make(self, seed: int, if_taken: Mapping[str, Any] | None = None) -> dm_env.Environment:
+        """Builds one environment, or raises `UsageError`. `if_taken` goes to a factory that takes it."""
         # Many simulators keep their seed in a signed 32-bit integer.
         seed = int(seed) % 2**31
         if not isinstance(self.id, str):
-            return call_factory(self.id, self.name, self.kwargs, seed)
+            return call_factory(self.id, self.name, self.kwargs, seed, if_taken)
         if self.is_remote:
             from raybow.actors.rpc.client import connect
 
@@ -55,7 +55,7 @@ class EnvSource:
             raise UsageError(f"Say which class or function makes the environment, as in {self.id}:make.")
         module, _, name = self.id.rpartition(":")
         if module and "-" not in name:
-            return call_factory(load_object(self.id), self.id, self.kwargs, seed)
+            return call_factory(load_object(self.id), self.id, self.kwargs, seed, if_taken)
         if module:
             load_module(module)
-        return catalogs.make_gymnasium(name, self.kwargs, seed)
+        return catalogs.make_gymnasium(name, self.kwargs, seed, if_taken)

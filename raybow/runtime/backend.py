@@ -1,25 +1,45 @@
 """Where workers live. This backend keeps them all in the driver's process."""
 
+from collections.abc import Container
 from concurrent.futures import Future
 from typing import Any, NamedTuple, Protocol
 
+from raybow.common.errors import UsageError
 from raybow.common.executors import OnTheSpot
 from raybow.common.messages import Remote, SharedWeights, Weights
-from raybow.runtime.roles import Host, Post
+from raybow.runtime.roles import Host, Post, Role
 from raybow.settings.resolve import Plan
 
 
 class Backend(Protocol):
     inline: bool
     """Whether a call has run by the time that it returns."""
+    cluster: bool
+    """Whether workers may be on other machines, which come and go."""
 
-    def spawn(self, post: Post) -> Remote: ...
+    def spawn(self, post: Post) -> Remote | None:
+        """Returns `None` while there is no room for the worker."""
 
-    def kill(self, remote: Any) -> None: ...
+    def kill(self, post: Post, *, lost: bool = False) -> None:
+        """With `lost`, the worker has failed, and its node may have."""
+
+    def survey(self) -> None:
+        """Takes note of the nodes that have come and gone."""
+
+    def has_room(self, role: Role) -> bool: ...
+
+    def lack(self, role: Role) -> str:
+        """Why there is no room, in words."""
+
+    def blame_node(self, post: Post, error: UsageError, proven: Container[str | None]) -> bool:
+        """A worker could not start. Returns whether its node is at fault, and will get no further one.
+
+        The `proven` nodes have run the environment before, so there its server may just be restarting.
+        """
 
 
 class InlineBackend:
-    inline = True
+    inline, cluster = True, False
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -27,8 +47,20 @@ class InlineBackend:
     def spawn(self, post: Post) -> Remote:
         return InlineRemote(Host(self._plan, post, share_inline, inline=True).call)
 
-    def kill(self, remote: Any) -> None:
+    def kill(self, post: Post, *, lost: bool = False) -> None:
         """There is no process to end."""
+
+    def survey(self) -> None:
+        """There is no other node."""
+
+    def has_room(self, role: Role) -> bool:
+        return False
+
+    def lack(self, role: Role) -> str:
+        return "all workers share one process."
+
+    def blame_node(self, post: Post, error: UsageError, proven: Container[str | None]) -> bool:
+        return False
 
 
 class InlineRemote:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from raybow.actors.protocol import ActOrder, ActReport
-from raybow.common.config import Config
+from raybow.common.config import MOST_ACTORS, Config
 from raybow.common.messages import SharedWeights
 from raybow.learner.protocol import LearnReport
 from raybow.replay.limiter import RateLimiter
@@ -20,6 +20,8 @@ from raybow.runtime.supervisor import Supervisor, Worker
 _PROVING_ORDERS = 20
 # One order is worked on and one is queued, so the learner never waits for the driver.
 _LEARNER_ORDERS = 2
+# An actor gets a queued one only across a network. Elsewhere it would just play with older weights.
+_DISTANT_ACTOR_ORDERS = 2
 
 
 @dataclass
@@ -28,7 +30,7 @@ class _Desk:
 
     orders: int = 0  # not answered yet
     done: int = 0
-    reserved_steps: int = 0
+    reserved_steps: int = 0  # by those orders
     chunks: int = 0
     weights: SharedWeights | None = None  # the last that it was sent
 
@@ -38,15 +40,16 @@ class Dispatcher:
         self, config: Config, backend: Backend, ledger: Ledger, archivist: Archivist, credit: float
     ) -> None:
         self._config = config
+        self.backend = backend
         self.inline = backend.inline
+        self._actor_orders = _DISTANT_ACTOR_ORDERS if backend.cluster else 1
         self._ledger = ledger
         self._archivist = archivist
         self.supervisor = Supervisor(
             config.supervision, backend, ledger.counters.lives, self._started, self._lost
         )
         replay = config.replay
-        in_flight = config.actors.count * config.actors.chunk_size
-        self.limiter = RateLimiter(replay.samples_per_insert, replay.min_size, config.block_size, in_flight)
+        self.limiter = RateLimiter(replay.samples_per_insert, replay.min_size, config.block_size)
         self.limiter.credit = credit
         self.running = False
         self.evaluations = Evaluations(config.stop.target, self.supervisor, ledger, archivist)
@@ -62,9 +65,31 @@ class Dispatcher:
         self.supervisor.start("learner", 0)
         for number in range(self._config.replay.shards):
             self.supervisor.start("replay", number)
-        for number in range(self._config.actors.count):
-            self.supervisor.start("actor", number)
         self.supervisor.start("evaluator", 0)
+        count = self._config.actors.count
+        for number in range(1 if count == "auto" else count):
+            self.supervisor.start("actor", number)
+        self.add_actors()
+
+    def add_actors(self) -> None:
+        """With `actors.count=auto`, fills whatever room there is."""
+        while self._config.actors.count == "auto" and self.supervisor.replacing:
+            workers, count = self.supervisor.workers(), len(self.supervisor.workers("actor"))
+            if (
+                count == MOST_ACTORS
+                or not all(w.placed for w in workers)
+                or not self.backend.has_room("actor")
+            ):
+                return
+            self.supervisor.start("actor", count)
+
+    def homeless(self) -> list[Worker]:
+        """The workers that have no room, and without which the run cannot go on or end."""
+        actors = self.supervisor.workers("actor")
+        needed = self.supervisor.workers("learner", "replay", "evaluator")
+        if not any(actor.placed for actor in actors):
+            needed.append(max(actors, key=lambda actor: actor.heard_at))
+        return [worker for worker in needed if not worker.placed]
 
     def ready(self, role: str) -> list[Worker]:
         return [worker for worker in self.supervisor.workers() if worker.post.role == role and worker.ready]
@@ -108,8 +133,12 @@ class Dispatcher:
     def waiting(self) -> str:
         """Who waits for whom, in words."""
         workers = self.supervisor.workers()
-        starting = [str(w) for w in workers if not w.ready and (self.running or w.post.role != "evaluator")]
+        absent = [w for w in workers if not w.ready and (self.running or w.post.role != "evaluator")]
+        starting, unplaced = [w for w in absent if w.placed], [w for w in workers if not w.placed]
         notes = [f"waiting for {_listed(starting)} to start"] if starting else []
+        if unplaced:
+            lack = self.backend.lack(unplaced[0].post.role).partition(". ")[0].removesuffix(".")
+            notes.append(f"waiting for a node with room for {_listed(unplaced)} ({lack})")
         notes += [
             f"{w} has been silent for {w.silent_seconds:.0f} s"
             for w in workers
@@ -163,7 +192,8 @@ class Dispatcher:
         if role == "learner":
             unusable = facts.get("gpus") and "GPU" not in facts["device"]
             hint = " Ray gave it a GPU that TensorFlow cannot use: install the gpu extra." if unusable else ""
-            self._ledger.tell(f"The learner runs on {facts['device']}.{hint}")
+            place = f" of {facts['address']}" if self.backend.cluster else ""
+            self._ledger.tell(f"The learner runs on {facts['device']}{place}.{hint}")
         elif worker.failures:
             self._ledger.tell(f"{str(worker).capitalize()} is back.")
         if role != "evaluator":
@@ -190,6 +220,8 @@ class Dispatcher:
             self.evaluations.evaluator_lost()
 
     def _got_stats(self, shard: Worker, stats: ShardStats) -> None:
+        busy = stats.busy_seconds - shard.facts.get("busy_seconds", stats.busy_seconds)
+        self._ledger.load.worked("replay", busy / self._config.replay.shards)
         shard.facts |= stats._asdict()
         self._count_order(shard)
 
@@ -203,27 +235,32 @@ class Dispatcher:
     def _act(self) -> bool:
         counters, chunk_size = self._ledger.counters, self._config.actors.chunk_size
         desks = {actor: self._desks[actor] for actor in self.ready("actor")}
-        idle = [actor for actor, desk in desks.items() if not desk.orders]
+        free = [actor for actor, desk in desks.items() if desk.orders < self._actor_orders]
         reserved = sum(desk.reserved_steps for desk in desks.values())
         left = self._config.steps - counters.env_steps - reserved
-        if not idle or left <= 0 or not self.ready("replay") or not self.limiter.may_insert(reserved):
+        allowed = self.limiter.may_insert(reserved, len(desks) * self._actor_orders * chunk_size)
+        if not free or left <= 0 or not self.ready("replay") or not allowed:
             return False
         # On Ray, the one that has waited longest: by chunks, a replacement would starve the others.
-        actor = min(idle, key=lambda each: desks[each].chunks if self.inline else each.heard_at)
+        actor = min(free, key=lambda a: desks[a].chunks if self.inline else (desks[a].orders, a.heard_at))
         desk = desks[actor]
-        order = ActOrder(
-            min(left, chunk_size), counters.inserted, None if desk.weights is self._weights else self._weights
-        )
-        desk.orders, desk.reserved_steps, desk.weights = 1, order.most_steps, self._weights
-        self.supervisor.call(actor, "act", order, then=partial(self._acted, actor))
+        weights = None if desk.weights is self._weights else self._weights
+        posts = len(self.supervisor.workers("actor"))
+        order = ActOrder(min(left, chunk_size), counters.inserted, weights, posts)
+        desk.orders += 1
+        desk.reserved_steps += order.most_steps
+        desk.weights = self._weights
+        self.supervisor.call(actor, "act", order, then=partial(self._acted, actor, order.most_steps))
         return True
 
-    def _acted(self, actor: Worker, report: ActReport) -> None:
+    def _acted(self, actor: Worker, reserved_steps: int, report: ActReport) -> None:
         desk = self._desks[actor]
-        desk.orders, desk.reserved_steps, desk.chunks = 0, 0, report.chunks
+        desk.orders -= 1
+        desk.reserved_steps -= reserved_steps
+        desk.chunks = report.chunks
         actor.facts["weights_version"] = report.weights_version
         self._count_order(actor)
-        self._ledger.acted(report)
+        self._ledger.acted(report, len(self.ready("actor")), self._learnt)
         self._ledger.faulted(actor, report.faults)
         if report.shard is not None:
             warming_up = self.limiter.missing
@@ -266,5 +303,6 @@ class Dispatcher:
                 self.evaluations.hand_over(report.for_evaluator)
 
 
-def _listed(names: list[str]) -> str:
+def _listed(workers: list[Worker]) -> str:
+    names = list(map(str, workers))
     return ", ".join(names if len(names) <= 4 else [*names[:3], f"{len(names) - 3} more"])

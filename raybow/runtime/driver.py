@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from raybow.common.config import Config
-from raybow.common.errors import RunError
+from raybow.common.errors import RunError, UsageError
 from raybow.runtime.archivist import Archivist
 from raybow.runtime.dispatcher import Dispatcher
 from raybow.runtime.ledger import Ledger
@@ -31,7 +31,9 @@ class Driver:
         archivist: Archivist,
         show: Callable[[dict[str, Any]], None],
         interrupted: Callable[[], bool],
+        satisfied: Callable[[], bool],
     ) -> None:
+        """`interrupted` stops the run at once. `satisfied` ends its training, as `stop.seconds` does."""
         self._config = config
         self._directory = directory
         self._dispatcher = dispatcher
@@ -39,7 +41,7 @@ class Driver:
         self._ledger = ledger
         self._archivist = archivist
         self._show = show
-        self._interrupted = interrupted
+        self._interrupted, self._satisfied = interrupted, satisfied
         self._beat_at = self._checkpoint_at = self._progress_at = time.monotonic()
         self._running_since: float | None = None
         self._progress: tuple[int, int] = (-1, -1)
@@ -55,7 +57,7 @@ class Driver:
                 self._train()
                 if not self._stopping():
                     self._save()
-                if not self._dispatcher.learner_is_behind or self._out_of_time():
+                if not self._dispatcher.learner_is_behind or self._had_enough():
                     break
             self._evaluate()
             finished = not self._interrupted()
@@ -89,13 +91,13 @@ class Driver:
     def _stopping(self) -> bool:
         return self._interrupted() or self._dispatcher.evaluations.target_reached
 
-    def _out_of_time(self) -> bool:
+    def _had_enough(self) -> bool:
         seconds, since = self._config.stop.seconds, self._running_since
-        return seconds is not None and since is not None and time.monotonic() - since >= seconds
+        return since is not None and (self._satisfied() or time.monotonic() - since >= (seconds or math.inf))
 
     def _train(self) -> None:
         dispatcher = self._dispatcher
-        while not self._stopping() and not self._out_of_time() and not dispatcher.trained():
+        while not self._stopping() and not self._had_enough() and not dispatcher.trained():
             if dispatcher.running:
                 self._running_since = self._running_since or time.monotonic()
             self._checkpoint_if_due()
@@ -135,7 +137,7 @@ class Driver:
 
     def _close(self) -> None:
         self._supervisor.replacing = False
-        players = [worker for worker in self._supervisor.workers("actor", "evaluator") if not worker.gone]
+        players = [w for w in self._supervisor.workers("actor", "evaluator") if w.placed and not w.gone]
         closing = [worker.remote.call("close") for worker in players]
         deadline = time.monotonic() + _PATIENCE_SECONDS
         for worker, closed in zip(players, closing, strict=True):
@@ -164,7 +166,19 @@ class Driver:
                 self._supervisor.forgive_silence()
             self._dispatcher.poll_shards()
             self._supervisor.patrol()
+            self._dispatcher.add_actors()
             self._show(self.status())
+            self._require_room()
+
+    def _require_room(self) -> None:
+        backend, running = self._dispatcher.backend, self._dispatcher.running
+        key = "supervision.stall_seconds" if running else "cluster.wait_seconds"
+        limit = self._config.supervision.stall_seconds if running else self._config.cluster.wait_seconds
+        for worker in self._dispatcher.homeless():
+            if not backend.cluster or time.monotonic() - worker.heard_at > limit:
+                patience = f" To wait over {limit:g} s for a node to join, raise {key}." * backend.cluster
+                message = f"There is no room for {worker}: {backend.lack(worker.post.role)}{patience}"
+                raise RunError(message) if running else UsageError(message)
 
     def _require_progress(self) -> None:
         counters, limit = self._ledger.counters, self._config.supervision.stall_seconds

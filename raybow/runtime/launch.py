@@ -1,8 +1,9 @@
 """Wires a run together: its directory, a backend, and the driver that takes it to its end."""
 
 import contextlib
+import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from raybow.common.errors import RaybowError, UsageError
@@ -10,13 +11,15 @@ from raybow.common.messages import Arrays
 from raybow.progress import Progress
 from raybow.runtime.archivist import Archivist
 from raybow.runtime.backend import Backend, InlineBackend
+from raybow.runtime.callback import Callback, Listener
 from raybow.runtime.dispatcher import Dispatcher
 from raybow.runtime.driver import Driver
 from raybow.runtime.ledger import Counters, Ledger
-from raybow.runtime.ray_session import ray_session
+from raybow.runtime.ray_session import is_cluster, ray_session
 from raybow.runtime.signals import StopSignals
 from raybow.settings.resolve import Plan
 from raybow.store.checkpoints import Checkpoints
+from raybow.store.events import EventWriter
 from raybow.store.policies import PolicyWriter
 from raybow.store.run_directory import RunDirectory
 
@@ -27,6 +30,7 @@ def launch(
     checkpoints: Checkpoints,
     warm_start: Arrays | None,
     progress: Progress,
+    callback: Callback | None,
     *,
     address: str | None,
     inline: bool,
@@ -41,7 +45,13 @@ def launch(
         directory.log(message)
         progress.tell(message)
 
-    ledger = Ledger(config, directory, counters, tell)
+    events, listener = EventWriter(directory.path / "tensorboard", counters.env_steps), Listener(callback)
+
+    def publish(row: dict[str, Any]) -> None:
+        events.add(row)
+        listener.hear(row)
+
+    ledger = Ledger(config, directory, counters, tell, publish, inline=inline)
     status: dict[str, Any] = {
         "state": "starting",
         **ledger.status(),
@@ -59,6 +69,11 @@ def launch(
         directory.write_status(status)
         progress.show(status)
 
+    def beat(news: dict[str, Any]) -> None:
+        for message in directory.take_news():
+            tell(message)
+        show(news)
+
     def end(state: str, error: str | None = None) -> None:
         directory.log(f"The run has {state}." + (f" {error}" if error else ""))
         show(ledger.status() | {"state": state, "error": error, "waiting": None, "stopping": False})
@@ -69,11 +84,20 @@ def launch(
             directory.write_config(config)
             directory.rewind_metrics(stored.get("metrics_bytes", 0))
             show({})
-            with _backend(plan, directory, address, inline) as backend:
-                policies = PolicyWriter(directory.path, plan.architecture)
+            with _backend(plan, directory, tell, address, inline) as backend:
+                policies = PolicyWriter(directory, plan.architecture)
                 archivist = Archivist(plan, checkpoints, policies, warm_start, tell, background=not inline)
                 dispatcher = Dispatcher(config, backend, ledger, archivist, _credit(stored, plan))
-                driver = Driver(config, directory, dispatcher, ledger, archivist, show, signals.received)
+                driver = Driver(
+                    config,
+                    directory,
+                    dispatcher,
+                    ledger,
+                    archivist,
+                    beat,
+                    interrupted=lambda: signals.received() or listener.error is not None,
+                    satisfied=lambda: listener.satisfied,
+                )
                 finished = driver.run()
                 status |= driver.status()
         except Exception as error:
@@ -87,8 +111,12 @@ def launch(
         if not finished:
             tell(
                 f"Stopped at step {counters.env_steps:,}. To go on: "
-                + shlex.join(["raybow", "resume", str(directory.path)])
+                + shlex.join(["raybow", "resume", directory.location])
             )
+        elif status["verdict"]:
+            tell(status["verdict"])
+    if listener.error is not None:
+        raise listener.error
     return counters
 
 
@@ -101,17 +129,18 @@ def _credit(stored: dict[str, Any], plan: Plan) -> float:
 
 
 @contextlib.contextmanager
-def _backend(plan: Plan, directory: RunDirectory, address: str | None, inline: bool) -> Iterator[Backend]:
+def _backend(
+    plan: Plan, directory: RunDirectory, tell: Callable[[str], None], address: str | None, inline: bool
+) -> Iterator[Backend]:
     if inline:
         yield InlineBackend(plan)
         return
     config = plan.config
-    frames = (
-        8 * config.block_size * config.env.frame_stack + 4 * config.actors.count * config.actors.chunk_size
-    )
+    actors = (os.cpu_count() or 1) if config.actors.count == "auto" else config.actors.count
+    frames = 8 * config.block_size * config.env.frame_stack + 4 * actors * config.actors.chunk_size
     store_bytes = 2**30 + frames * plan.spec.frame_bytes
-    workers = config.actors.count + config.replay.shards + 2
+    workers = actors + config.replay.shards + 2
     with ray_session(address, directory.logs, object_store_bytes=store_bytes, workers=workers):
         from raybow.runtime.ray_backend import RayBackend
 
-        yield RayBackend(plan)
+        yield RayBackend(plan, tell, cluster=is_cluster(address))

@@ -9,6 +9,8 @@ from typing import Any
 from raybow.actors.protocol import ActReport, Evaluation
 from raybow.common.config import Config
 from raybow.learner.protocol import LearnReport
+from raybow.runtime.load import Load
+from raybow.store.episode import write_episode
 from raybow.store.run_directory import RunDirectory
 
 _WORRYING_CLIPPED_SHARE = 0.05
@@ -34,8 +36,18 @@ class Counters:
 
 class Ledger:
     def __init__(
-        self, config: Config, directory: RunDirectory, counters: Counters, tell: Callable[[str], None]
+        self,
+        config: Config,
+        directory: RunDirectory,
+        counters: Counters,
+        tell: Callable[[str], None],
+        publish: Callable[[dict[str, Any]], None],
+        *,
+        inline: bool,
     ) -> None:
+        """`publish` gets each row of the metrics."""
+        self.load = Load(inline=inline)
+        self._publish = publish
         self.counters = counters
         self.tell = tell
         self._config = config
@@ -43,7 +55,7 @@ class Ledger:
         self._origin = time.monotonic() - counters.seconds
         self._learning: dict[str, float] = {}
         self._return_sum, self._return_count = 0.0, 0
-        self._busy_seconds = 0.0
+        self._lag_sum = self._lag_steps = 0
         self._mark = (counters.seconds, counters.env_steps, counters.updates)
         self._rates: dict[str, float] = {}
         self._faults_told = 0
@@ -55,9 +67,15 @@ class Ledger:
 
     def start_measuring(self) -> None:
         """Rates count from here, so that a start or a warm-up is not mistaken for slow learning."""
-        self._mark, self._busy_seconds = (self.clock(), self.counters.env_steps, self.counters.updates), 0.0
+        self._mark = self.clock(), self.counters.env_steps, self.counters.updates
+        self.load.restart()
 
-    def acted(self, report: ActReport) -> None:
+    def acted(self, report: ActReport, actors: int, learners_updates: int) -> None:
+        self.load.worked("actor", report.busy_seconds / actors)
+        self.load.worked("env", report.env_seconds / actors)
+        if report.weights_version is not None:
+            self._lag_sum += report.steps * max(0, learners_updates - report.weights_version[1])
+            self._lag_steps += report.steps
         self.counters.env_steps += report.steps
         self.counters.inserted += report.inserted
         self.counters.episodes += len(report.returns)
@@ -77,7 +95,7 @@ class Ledger:
         before, period = self.counters.updates, self._config.learner.report_period_updates
         self.counters.updates += report.updates
         self.counters.sampled += self._config.block_size
-        self._busy_seconds += report.busy_seconds
+        self.load.worked("learner", report.busy_seconds)
         self._learning = report.metrics
         if self.counters.updates // period > before // period:
             self.report_training()
@@ -90,20 +108,26 @@ class Ledger:
         self._rates = {
             "steps_per_second": (self.counters.env_steps - env_steps) / elapsed,
             "updates_per_second": (self.counters.updates - updates) / elapsed,
-            "learner_wait_share": max(0.0, 1 - self._busy_seconds / elapsed),
+            **self.load.close_period(elapsed, training=phase == "train"),
         }
+        lag = self._lag_sum / self._lag_steps if self._lag_steps else None
+        self._lag_sum = self._lag_steps = 0
         mean = self._return_sum / self._return_count if self._return_count else None
         if mean is not None:
             self.counters.train_return = mean
         self._return_sum, self._return_count = 0.0, 0
         self.start_measuring()
-        self._write(phase, {"train_return": mean, **self._rates, **self._learning})
+        self._write(
+            phase, {"train_return": mean, "weights_lag_updates": lag, **self._rates, **self._learning}
+        )
         self._warn_of_clipping()
 
     def evaluated(self, evaluation: Evaluation) -> float:
-        mean = self.counters.eval_return = fmean(evaluation.returns)
-        played = evaluation.weights.version[1]
-        self._write("eval", {"eval_return": mean, "returns": evaluation.returns, "policy_updates": played})
+        (returns, _, episode), updates = evaluation.played, evaluation.weights.version[1]
+        mean = self.counters.eval_return = fmean(returns)
+        if episode is not None:
+            write_episode(self._directory, updates, episode)
+        self._write("eval", {"eval_return": mean, "returns": returns, "policy_updates": updates})
         return mean
 
     def status(self) -> dict[str, Any]:
@@ -115,12 +139,15 @@ class Ledger:
             **counters,
             **self._rates,
             **self._learning,
+            **self.load.verdict(),
         }
 
     def _write(self, phase: str, values: dict[str, Any]) -> None:
         names = ("env_steps", "updates", "inserted", "sampled", "episodes", "restarts")
         counts = {name: getattr(self.counters, name) for name in names}
-        self._directory.add_metrics({"seconds": round(self.clock(), 3), "phase": phase, **counts, **values})
+        row = {"seconds": round(self.clock(), 3), "phase": phase, **counts, **values}
+        self._directory.add_metrics(row)
+        self._publish(row)
 
     def _warn_of_clipping(self) -> None:
         agent, share = self._config.agent, self._learning.get("clipped_share", 0.0)

@@ -1,99 +1,99 @@
-"""Makes each worker a Ray actor. Nothing else in raybow calls Ray's task API."""
+"""Starts each worker as a Ray actor, on the node that `Placement` chooses."""
 
-import os
-import traceback
-from concurrent.futures import Future
-from typing import Any, NamedTuple
+import functools
+import time
+from collections.abc import Callable, Container
+from pathlib import Path
+from typing import Any
 
 import ray
-from ray.exceptions import RayError, RayTaskError
 
-from raybow.common.errors import RaybowError, UsageError
-from raybow.common.messages import Remote, Weights, WorkerLost
-from raybow.runtime.roles import Host, Post
+from raybow.common.errors import UsageError
+from raybow.common.messages import Remote
+from raybow.replay.layout import Layout
+from raybow.runtime.placement import Node, Placement
+from raybow.runtime.ray_nodes import REINSTALL, Nodes, on_node
+from raybow.runtime.ray_worker import RayRemote, RayWorker, Surroundings
+from raybow.runtime.roles import Post, Role
+from raybow.runtime.shipment import folders_of, pack
 from raybow.settings.resolve import Plan
+
+_STEADY_SECONDS = 2.0
 
 
 class RayBackend:
-    """Workers ask for no CPUs, so any number of them share the cores that there are."""
-
     inline = False
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        has_gpu = ray.cluster_resources().get("GPU", 0) >= 1
-        if plan.config.learner.gpu is True and not has_gpu:
-            raise UsageError("learner.gpu is true, but Ray sees no GPU. Set it to auto to learn on the CPU.")
-        self._learner_gpus = int(has_gpu and plan.config.learner.gpu is not False)
+    def __init__(self, plan: Plan, tell: Callable[[str], None], *, cluster: bool) -> None:
+        self.cluster = cluster
+        self._ship_files = plan.config.cluster.ship_files
+        self._surroundings = Surroundings(ray.cloudpickle.dumps(plan), folders_of(plan), Path.cwd())
+        shard_bytes = Layout.of_shard(plan.config, plan.spec).bytes
+        self._placement = Placement(plan.config, shard_bytes, cluster=cluster)
+        self._nodes = Nodes(tell, cluster=cluster)
+        self._nodes.count_others(self._placement.held)
+        self._spawned: dict[Post, tuple[RayRemote, Node]] = {}
+        self._changed_at = time.monotonic()
 
-    def spawn(self, post: Post) -> Remote:
-        gpus = self._learner_gpus if post.role == "learner" else 0
-        return RayRemote(_Worker.options(num_cpus=0, num_gpus=gpus).remote(self._plan, post))  # type: ignore[attr-defined]
+    def spawn(self, post: Post) -> Remote | None:
+        nodes = self._nodes.alive
+        if not self._nodes.settled:
+            return None
+        while (node := self._placement.choose(post.role, nodes)) is None:
+            if (actor := self._placement.in_the_way(post.role, nodes)) is None:
+                return None
+            self._end(actor)
+        needs = self._placement.needs(post.role, nodes)
+        custom = dict(needs)
+        options = {"num_cpus": custom.pop("CPU", 0), "num_gpus": custom.pop("GPU", 0)}
+        if "memory" in custom:
+            options["memory"] = custom.pop("memory")
+        shipment = self._shipment if self._ship_files and not node.has_driver else None
+        handle = RayWorker.options(**options, resources=custom, scheduling_strategy=on_node(node)).remote(  # type: ignore[attr-defined]
+            post, self._surroundings, shipment
+        )
+        self._placement.take(post, node, needs)
+        self._spawned[post], self._changed_at = (RayRemote(handle, node.id), node), time.monotonic()
+        return self._spawned[post][0]
 
-    def kill(self, remote: Any) -> None:
+    def kill(self, post: Post, *, lost: bool = False) -> None:
+        if post in self._spawned:
+            node = self._end(post)
+            if lost:
+                self._nodes.doubt(node)
+
+    def survey(self) -> None:
+        if self.cluster:
+            self._nodes.survey()
+            if time.monotonic() - self._changed_at > _STEADY_SECONDS:
+                self._nodes.count_others(self._placement.held)
+
+    def has_room(self, role: Role) -> bool:
+        return self._nodes.settled and self._placement.choose(role, self._nodes.alive) is not None
+
+    def lack(self, role: Role) -> str:
+        return self._placement.lack(role, self._nodes.alive)
+
+    def blame_node(self, post: Post, error: UsageError, proven: Container[str | None]) -> bool:
+        _, node = self._spawned.get(post, (None, None))
+        if node is None or node.has_driver or node.id in proven:
+            return False
+        self._nodes.refuse(
+            node,
+            f"cannot start the {post.role}, whose code loads on the driver's node:\n{error}\n"
+            f"Add what is missing there to the cluster config's setup_commands. {REINSTALL}",
+        )
+        return True
+
+    def _end(self, post: Post) -> Node:
+        remote, node = self._spawned.pop(post)
         ray.kill(remote.handle)
+        self._placement.release(post)
+        self._changed_at = time.monotonic()
+        return node
 
-
-class RayRemote(NamedTuple):
-    handle: Any
-
-    def call(self, method: str, *args: Any) -> Future[Any]:
-        answer: Future[Any] = Future()
-
-        def translate(done: Future[Any]) -> None:
-            error = done.exception()
-            result = done.result() if error is None else None
-            if isinstance(result, _Raised):
-                answer.set_exception(result.error)
-            elif isinstance(error, RayTaskError):  # The worker could not even read the call.
-                answer.set_exception(RuntimeError(str(error)))
-            elif error is not None:
-                answer.set_exception(WorkerLost(str(error)))
-            else:
-                answer.set_result(result)
-
-        self.handle.call.remote(method, *args).future().add_done_callback(translate)
-        return answer
-
-
-class _Raised(NamedTuple):
-    """An error as a plain answer. Ray would wrap it in its own frames, and not every error can be pickled."""
-
-    error: Exception
-
-
-class _StoredWeights(NamedTuple):
-    version: tuple[int, int]
-    reference: Any
-
-    def fetch(self) -> Weights:
-        try:
-            return ray.get(self.reference)
-        except RayError as error:
-            raise WorkerLost(str(error)) from None
-
-
-def _share(weights: Weights) -> _StoredWeights:
-    return _StoredWeights(weights.version, ray.put(weights))
-
-
-@ray.remote
-class _Worker:
-    def __init__(self, plan: Plan, post: Post) -> None:
-        if not ray.get_gpu_ids():
-            os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray leaves a worker without a GPU seeing them all.
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "0")  # A worker's output goes to the run's logs.
-        if post.role == "evaluator":
-            os.nice(4)  # Training comes first, but on a crowded machine it must not starve.
-        self._host = Host(plan, post, _share, inline=False)
-
-    def call(self, method: str, *args: Any) -> Any:
-        try:
-            result = self._host.call(method, *args)
-        except RaybowError as error:
-            return _Raised(error)
-        except Exception:
-            return _Raised(RuntimeError(traceback.format_exc().rstrip()))
-        if method == "start":
-            result |= {"node": ray.get_runtime_context().get_node_id(), "gpus": len(ray.get_gpu_ids())}
-        return result
+    @functools.cached_property
+    def _shipment(self) -> Any:
+        """Packed once, so that a replacement runs the same code, and put once, so that it crosses once."""
+        folders = self._surroundings.folders
+        return ray.put(pack(folders)) if folders else None

@@ -72,10 +72,22 @@ def messages_to(file: Path) -> Iterator[None]:
         yield
 
 
-def connect(address: str, **options: Any) -> None:
-    """Calls `ray.init`, leaving the handlers of all signals as they are."""
+def connect(address: str, import_path: list[str], **options: Any) -> None:
+    """Calls `ray.init`, leaving the handlers of all signals as they are.
+
+    `import_path` goes first on the workers' path. Ray would put the working directory there, where a
+    user's `queue.py` hides the real module.
+    """
     import ray
     from ray._private import ray_constants, utils
+    from ray.job_config import JobConfig
+
+    class Fixed(list[str]):
+        def extend(self, _: Any) -> None:
+            """Ray's additions are not wanted."""
+
+    job = JobConfig()
+    job._py_driver_sys_path = Fixed(os.path.abspath(entry) for entry in reversed(import_path))
 
     with (
         # SIGTERM is taken twice: in Python, to exit, and in C++, to print a stack trace.
@@ -84,4 +96,4 @@ def connect(address: str, **options: Any) -> None:
         patched(faulthandler, "enable", lambda *args, **kwargs: None),
         ray_variables({}),
     ):
-        ray.init(address, log_to_driver=False, **options)
+        ray.init(address, job_config=job, log_to_driver=False, **options)

@@ -152,7 +152,7 @@ def _start(
     ):
         connect(
             "local",
-            job_config=_job_with_our_import_path(),
+            sys.path,
             num_gpus=gpus,
             object_store_memory=max(object_store_bytes, ray_constants.OBJECT_STORE_MINIMUM_MEMORY_BYTES),
             # One level down, since Ray makes this folder writable for all.
@@ -160,19 +160,6 @@ def _start(
             _system_config=dict(_SYSTEM_CONFIG),
             _skip_env_hook=True,
         )
-
-
-def _job_with_our_import_path() -> Any:
-    """Ray would put the working directory first, where a user's `queue.py` hides the real module."""
-    from ray.job_config import JobConfig
-
-    class Fixed(list[str]):
-        def extend(self, _: Any) -> None:
-            """Ray's additions are not wanted."""
-
-    job = JobConfig()
-    job._py_driver_sys_path = Fixed(os.path.abspath(entry) for entry in reversed(sys.path))
-    return job
 
 
 def _with_our_flags(command: Sequence[str], workers: int) -> list[str]:

@@ -62,7 +62,7 @@ def _join(address: str) -> None:
         # Ray would swap a loopback address, which has just answered, for one from a route look-up.
         stack.enter_context(patched(services, "resolve_ip_for_localhost", lambda host: host))
         try:
-            connect(address)
+            connect(address, import_path=[])  # Each node has its own.
         except AuthenticationError as error:
             raise UsageError(
                 f"The Ray cluster at {address} wants a token that this process does not have. "

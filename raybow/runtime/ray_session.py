@@ -11,7 +11,15 @@ from pathlib import Path
 from raybow.runtime.ray_private import kill_private_ray, private_ray
 from raybow.runtime.ray_remote import remote_ray
 
-__all__ = ["kill_private_ray", "ray_session"]
+__all__ = ["is_cluster", "kill_private_ray", "ray_session"]
+
+
+def is_cluster(address: str | None) -> bool:
+    """Whether a run is to use several machines: it has an address, or the caller's Ray has more than one."""
+    ray = sys.modules.get("ray")
+    return address is not None or (
+        ray is not None and ray.is_initialized() and sum(node["Alive"] for node in ray.nodes()) > 1
+    )
 
 
 @contextmanager

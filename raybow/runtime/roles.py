@@ -41,6 +41,11 @@ class Host:
         (config, source, architecture), (role, number, life) = self._plan, self._post
         import_tensorflow_for(self._plan, role, inline=self._inline)
 
+        if role != "learner" and not self._inline:
+            import tensorflow as tf
+
+            tf.config.set_visible_devices([], "GPU")  # An actor's share of one is for its simulator.
+
         if role == "replay":
             from raybow.replay.layout import Layout
             from raybow.replay.shard import Shard
@@ -62,14 +67,16 @@ class Host:
         from raybow.learner.losses import priority_function
 
         count = config.actors.envs_per_actor
-        if role == "evaluator" and count > 1:
-            count = min(config.eval.episodes, 2 * count)
-        concurrent = None if config.actors.concurrent == "auto" else config.actors.concurrent
-        envs = make_batch(source, seeding.env_seeds(config.seed, role, number, life, count=count), concurrent)
         if role == "evaluator":
-            return Evaluator(config.eval, envs, network)
-        first_priorities = priority_function(network) if config.replay.first_priorities == "actor" else None
-        return Actor(config, envs, network, first_priorities, number, life)
+            count = config.eval.width(count)
+        seeds = seeding.env_seeds(config.seed, role, number, life, count=count)
+        envs = make_batch(source, seeds, config.actors.threads)
+        if role == "evaluator":
+            return Evaluator(config.eval, envs, network, config.agent)
+        first_priorities = (
+            priority_function(config.agent, network) if config.replay.first_priorities == "actor" else None
+        )
+        return Actor(config, envs, network, first_priorities, number, life, background=not self._inline)
 
 
 def import_tensorflow_for(plan: Plan, role: Role, *, inline: bool) -> None:

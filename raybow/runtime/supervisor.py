@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from raybow.common.config import SupervisionConfig
-from raybow.common.errors import RaybowError, RunError
+from raybow.common.errors import RaybowError, RunError, UsageError
 from raybow.common.messages import Remote, WorkerLost
 from raybow.runtime.backend import Backend
 from raybow.runtime.roles import Post, Role
@@ -23,8 +23,9 @@ class Worker:
     """One life at a post. A replacement is a new `Worker`."""
 
     post: Post
-    remote: Remote
     failures: list[str]  # at this post in a row, with no work done since
+    remote: Remote = field(init=False)  # once it is placed
+    placed: bool = False
     ready: bool = False
     restoring: bool = False  # It may be waiting for its turn, so the one who restores it watches it.
     gone: bool = False
@@ -64,6 +65,7 @@ class Supervisor:
         self._on_started, self._on_lost = on_started, on_lost
         self._answers: queue.SimpleQueue[tuple[Worker | None, Future[Any], Then | None]] = queue.SimpleQueue()
         self._workers: dict[tuple[Role, int], Worker] = {}
+        self._nodes_that_played: set[str | None] = set()
         self.replacing = not backend.inline
 
     def workers(self, *roles: Role) -> list[Worker]:
@@ -73,13 +75,8 @@ class Supervisor:
         key = f"{role}-{number}"
         post = Post(role, number, self._lives.get(key, 0))
         self._lives[key] = post.life + 1
-        worker = self._workers[role, number] = Worker(post, self._backend.spawn(post), failures or [])
-
-        def started(facts: dict[str, Any]) -> None:
-            worker.facts |= facts
-            self._on_started(worker)
-
-        self.call(worker, "start", then=started)
+        self._workers[role, number] = Worker(post, failures or [])
+        self._place(self._workers[role, number])
 
     def call(self, worker: Worker, method: str, *args: Any, then: Then | None = None) -> None:
         self.expect(worker, worker.remote.call(method, *args), then)
@@ -102,9 +99,15 @@ class Supervisor:
             return
 
     def patrol(self) -> None:
-        """Finds the hung, and asks the idle for a sign of life."""
+        """Places those that wait for room, finds the hung, and asks the idle for a sign of life."""
+        self._backend.survey()
+        full: set[Role] = set()
         for worker in self.workers():
             if worker.gone or worker.restoring:
+                continue
+            if not worker.placed:
+                if self.replacing and worker.post.role not in full and not self._place(worker):
+                    full.add(worker.post.role)
                 continue
             # Workers on one machine share its cores while they start.
             starting = 0 if worker.ready else _START_SECONDS + _START_SECONDS_EACH * len(self._workers)
@@ -116,12 +119,25 @@ class Supervisor:
 
     def forgive_silence(self) -> None:
         for worker in self.workers():
-            worker.heard_at = time.monotonic()
+            if worker.placed:
+                worker.heard_at = time.monotonic()
 
     def kill_all(self) -> None:
         for worker in self.workers():
             worker.gone = True
-            self._backend.kill(worker.remote)
+            self._backend.kill(worker.post)
+
+    def _place(self, worker: Worker) -> bool:
+        def started(facts: dict[str, Any]) -> None:
+            worker.facts |= facts
+            if worker.post.role in ("actor", "evaluator"):
+                self._nodes_that_played.add(facts.get("node"))
+            self._on_started(worker)
+
+        if (remote := self._backend.spawn(worker.post)) is not None:
+            worker.remote, worker.placed = remote, True
+            self.call(worker, "start", then=started)
+        return worker.placed
 
     def _handle(self, worker: Worker | None, future: Future[Any], then: Then | None) -> None:
         if worker is not None:
@@ -133,6 +149,10 @@ class Supervisor:
         if error is None:
             if then is not None:
                 then(future.result())
+        elif worker is not None and self._on_unfit_node(worker, error):
+            worker.gone = True
+            self._backend.kill(worker.post)
+            self.start(worker.post.role, worker.post.number, worker.failures)
         elif (
             worker is None or self._backend.inline or (isinstance(error, RaybowError) and not worker.on_trial)
         ):
@@ -140,19 +160,29 @@ class Supervisor:
                 worker.ready = False
             raise error
         elif isinstance(error, WorkerLost):
-            self._lose(worker, "died: its process was killed or crashed")
+            self._lose(
+                worker,
+                "died: its process was killed or crashed" + self._backend.cluster * ", or lost its node",
+            )
         else:
             self._lose(worker, f"failed:\n{error}")
 
+    def _on_unfit_node(self, worker: Worker, error: BaseException) -> bool:
+        if not isinstance(error, UsageError) or worker.facts or not self.replacing:
+            return False
+        return self._backend.blame_node(worker.post, error, self._nodes_that_played)
+
     def _lose(self, worker: Worker, fate: str) -> None:
         worker.gone, worker.ready, worker.calls = True, False, 0
-        self._backend.kill(worker.remote)
-        pid = f" (pid {worker.facts['pid']})" if "pid" in worker.facts else ""
+        self._backend.kill(worker.post, lost=True)
+        place = f" on {worker.facts.get('address')}" if self._backend.cluster else ""
+        pid = f" (pid {worker.facts['pid']}{place})" if worker.facts else ""
         failures = [*worker.failures, f"{str(worker).capitalize()}{pid} {fate}"]
         if len(failures) > self._config.max_restarts and self.replacing:
+            logs = "Ray's logs on their nodes" if self._backend.cluster else "the run's logs folder"
             raise RunError(
                 f"{failures[0]}\nIt failed {len(failures)} time(s) in a row, and supervision.max_restarts is "
-                f"{self._config.max_restarts}. The workers' own output is in the run's logs folder."
+                f"{self._config.max_restarts}. The workers' own output is in {logs}."
             )
         self._on_lost(worker, failures[-1])
         if self.replacing:

@@ -12,7 +12,7 @@ from raybow.common.config import Config
 from raybow.common.errors import UsageError
 
 Settings = dict[str, Any]
-_KWARGS = "env.kwargs"
+_MAPPINGS = ("env.kwargs", "actors.resources")  # whose own keys are the user's
 
 
 def _fields(model: type[BaseModel], prefix: str) -> Iterator[tuple[str, FieldInfo]]:
@@ -40,9 +40,9 @@ def flatten(nested: Mapping[Any, Any]) -> Settings:
 def _leaves(nested: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for name, value in nested.items():
         key = f"{prefix}{name}"
-        if key == _KWARGS and value is None:
+        if key in _MAPPINGS and value is None:
             yield key, {}
-        elif key in FIELDS or key.startswith(_KWARGS + "."):
+        elif key in FIELDS or key.startswith(tuple(f"{name}." for name in _MAPPINGS)):
             yield key, value
         elif key == "env" and isinstance(value, str):
             yield "env.id", value

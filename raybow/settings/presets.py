@@ -82,6 +82,26 @@ PRESETS: dict[str, Settings] = {
         "checkpoint.period_seconds": 300.0,
     },
 }
+# The replay, exploration and batches of Horgan et al. (2018), around the same Rainbow update.
+PRESETS["apex"] = PRESETS["atari"] | {
+    "steps": 1_000_000_000,
+    "agent.noisy": False,
+    "agent.batch_size": 512,
+    "agent.target_period_updates": 2_500,
+    "exploration.epsilon_end": "ladder",
+    "replay.capacity": 2_000_000,
+    "replay.min_size": 50_000,
+    "replay.samples_per_insert": 0.8,
+    "replay.priority_exponent": 0.6,
+    "replay.importance_steps": 0,
+    "replay.first_priorities": "actor",
+    "replay.shards": 4,
+    "actors.count": "auto",
+    "actors.envs_per_actor": 8,
+    "learner.block_updates": 2,
+    "learner.publish_period_updates": 50,
+    "eval.period_steps": 5_000_000,
+}
 
 ONLY_FOR_ITS_OWN_ENV = ("stop.return",)
 

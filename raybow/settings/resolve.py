@@ -15,6 +15,7 @@ from raybow.common.user_code import absolute_reference
 from raybow.settings import yaml_text
 from raybow.settings.keys import FIELDS, Settings, flatten, to_config
 from raybow.settings.presets import ONLY_FOR_ITS_OWN_ENV, PRESETS, defaults_for
+from raybow.store.locations import is_uri
 
 Env = str | Callable[..., Any]
 
@@ -60,7 +61,7 @@ def resolve(recipe: str | Path | None, env: Env | None, overrides: Mapping[str, 
     }
     draft = to_config(preset | lenient | given)
     given |= _absolute_paths(draft)
-    source = _source(given["env.id"], draft.env.kwargs, env)
+    source = source_of(given["env.id"], draft.env.kwargs, env)
     spec = probe(source)
 
     defaults = {"env.frame_stack": 4 if source.is_atari else 1} | (preset or defaults_for(spec))
@@ -125,12 +126,12 @@ def _absolute_paths(config: Config) -> Settings:
     }
     if config.network.torso not in BUILT_IN_TORSOS:
         paths["network.torso"] = absolute_reference(config.network.torso)
-    if config.warm_start is not None:
+    if config.warm_start is not None and not is_uri(config.warm_start):
         paths["warm_start"] = str(Path(config.warm_start).expanduser().absolute())
     return paths
 
 
-def _source(name: str, kwargs: dict[str, Any], env: Env | None) -> EnvSource:
+def source_of(name: str, kwargs: dict[str, Any], env: Env | None) -> EnvSource:
     if env is None or isinstance(env, str):
         if name.startswith(_PYTHON_OBJECT):
             raise UsageError(

@@ -1,13 +1,12 @@
 """A run's best and latest policy, each in one file that needs nothing else to load."""
 
-import os
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from raybow.common.architecture import Architecture
 from raybow.common.errors import UsageError
 from raybow.common.messages import Arrays, Snapshot, Weights
 from raybow.store.files import FORMAT, Damaged, pack, require_known_format, unpack, write_whole
+from raybow.store.run_directory import RunDirectory
 
 
 class StoredPolicy(NamedTuple):
@@ -16,21 +15,24 @@ class StoredPolicy(NamedTuple):
     eval_return: float | None
 
 
-def _path(directory: Path, which: str) -> Path:
-    return directory / "policies" / f"{which}.npz"
+def _name(which: str) -> str:
+    return f"policies/{which}.npz"
 
 
-def read_policy(directory: Path, which: str) -> StoredPolicy:
+def read_policy(directory: RunDirectory, which: str) -> StoredPolicy:
     """Until a first evaluation has ended, the latest policy is also the best."""
     if which not in ("best", "latest"):
         raise UsageError(f"checkpoint must be 'best' or 'latest', not {which!r}.")
-    path = next((path for name in (which, "latest") if os.path.exists(path := _path(directory, name))), None)
-    if path is None:
-        if not os.path.exists(directory / "config.yaml"):
-            raise UsageError(f"{directory} is no run directory. Name the one that `raybow train` printed.")
-        raise UsageError(f"The run in {directory} has no policy yet. It gets one with its first evaluation.")
+    name = next((name for name in map(_name, (which, "latest")) if directory.holds(name)), None)
+    if name is None:
+        directory.require_run()
+        raise UsageError(
+            f"The run in {directory.location} has no policy yet. It gets one with its first evaluation."
+        )
+    directory.fetch(name)
+    path = f"{directory.location}/{name}"
     try:
-        values, arrays = unpack(path.read_bytes())
+        values, arrays = unpack((directory.path / name).read_bytes())
     except (Damaged, OSError) as error:
         raise UsageError(
             f"The policy {path} cannot be read ({error}). Try the other of best and latest."
@@ -40,7 +42,7 @@ def read_policy(directory: Path, which: str) -> StoredPolicy:
 
 
 class PolicyWriter:
-    def __init__(self, directory: Path, architecture: Architecture) -> None:
+    def __init__(self, directory: RunDirectory, architecture: Architecture) -> None:
         self._directory = directory
         self._architecture = architecture.model_dump(mode="json")
         self._latest = (-1, -1)
@@ -59,8 +61,8 @@ class PolicyWriter:
         }
         content = pack(Snapshot(values, weights.arrays))
         if eval_return is not None and (self._best is None or eval_return >= self._best):
-            write_whole(_path(self._directory, "best"), content)
+            write_whole(self._directory.path / _name("best"), content)
             self._best = eval_return
         if weights.version > self._latest:
-            write_whole(_path(self._directory, "latest"), content)
+            write_whole(self._directory.path / _name("latest"), content)
             self._latest = weights.version

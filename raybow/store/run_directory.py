@@ -13,6 +13,7 @@ from typing import Any
 from raybow.common.config import Config
 from raybow.common.errors import UsageError
 from raybow.settings import yaml_text
+from raybow.settings.keys import flatten, to_config
 from raybow.store.files import write_whole, writing
 
 _RUN_FILES = ("config.yaml", "status.json", "metrics.jsonl", "checkpoints", "policies")
@@ -21,23 +22,37 @@ _RUN_FILES = ("config.yaml", "status.json", "metrics.jsonl", "checkpoints", "pol
 class RunDirectory:
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().absolute()
+        self.location = str(self.path)  # what the user calls it
         self.config = self.path / "config.yaml"
         self.logs = self.path / "logs"
         self._status = self.path / "status.json"
         self._metrics = self.path / "metrics.jsonl"
         self._lock = self.path / ".lock"
 
+    def fetch(self, *names: str) -> None:
+        """Brings these files to `path`, for a run that is stored elsewhere."""
+
+    def holds(self, name: str) -> bool:
+        return os.path.exists(self.path / name)
+
+    def take_news(self) -> list[str]:
+        """What the user should hear about the storage."""
+        return []
+
     def require_run(self) -> None:
-        if not os.path.isfile(self.config):
-            raise UsageError(f"{self.path} is no run directory: it has no config.yaml.")
+        if not self.holds(self.config.name):
+            raise UsageError(
+                f"{self.location} is no run directory: it has no config.yaml. "
+                "Name the one that `raybow train` printed."
+            )
 
     def require_no_run(self) -> None:
         if self._in_use():
             raise self._in_use_error()
-        if found := next((name for name in _RUN_FILES if os.path.exists(self.path / name)), None):
+        if found := next((name for name in _RUN_FILES if self.holds(name)), None):
             raise UsageError(
-                f"{self.path} already holds a run (it has {found}). Choose another --out, or continue that "
-                "run with `raybow resume`."
+                f"{self.location} already holds a run (it has {found}). Choose another --out, or "
+                "continue that run with `raybow resume`."
             )
 
     @contextlib.contextmanager
@@ -77,6 +92,14 @@ class RunDirectory:
     def write_config(self, config: Config) -> None:
         write_whole(self.config, yaml_text.dump(config.to_dict()).encode())
 
+    def read_config(self) -> Config:
+        self.require_run()
+        self.fetch(self.config.name)
+        content = yaml_text.read(self.config)
+        if not isinstance(content, dict):
+            raise UsageError(f"The config.yaml in {self.location} is no config.")
+        return to_config(flatten(content))
+
     def write_status(self, status: dict[str, Any]) -> None:
         write_whole(self._status, json.dumps(status, indent=1).encode(), durable=False)
 
@@ -84,6 +107,7 @@ class RunDirectory:
         """The last status written. A run that claims to be alive but has no owner is dead."""
         self.require_run()
         alive = self._in_use()
+        self.fetch(self._status.name)
         try:
             status = json.loads(self._status.read_bytes())
         except (OSError, ValueError):
@@ -96,6 +120,12 @@ class RunDirectory:
     def add_metrics(self, row: dict[str, Any]) -> None:
         with writing(self._metrics), self._metrics.open("a") as file:
             file.write(json.dumps(row) + "\n")
+
+    def metrics_lines(self) -> Iterator[bytes]:
+        """Leaves out a last line that is still being written."""
+        self.fetch(self._metrics.name)
+        with contextlib.suppress(FileNotFoundError), self._metrics.open("rb") as file:
+            yield from (line for line in file if line.endswith(b"\n") and not line.isspace())
 
     def metrics_bytes(self) -> int:
         return self._metrics.stat().st_size if self._metrics.exists() else 0
@@ -126,7 +156,7 @@ class RunDirectory:
 
     def _in_use_error(self) -> UsageError:
         return UsageError(
-            f"{self.path} is in use by a run that is going on. Stop that one first, or wait for it."
+            f"{self.location} is in use by a run that is going on. Stop that one first, or wait for it."
         )
 
 

@@ -21,7 +21,7 @@ def evaluate(env, settings, change=lambda arrays: arrays):
     )
     while report.evaluation is None:
         report = host.call("go_on")
-    return report.evaluation.returns
+    return report.evaluation.played.returns
 
 
 def test_short_episodes_are_not_favoured():

@@ -4,22 +4,7 @@ import sys
 import pytest
 import yaml
 
-from raybow import cli
 from toolbox import ROOT, toy
-
-
-@pytest.fixture
-def raybow_command(monkeypatch, capsys, tmp_path):
-    """Runs the command line in this process, in an empty folder. Returns its status and output."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*words):
-        monkeypatch.setattr(sys, "argv", ["raybow", *map(str, words)])
-        with pytest.raises(SystemExit) as ended:
-            cli.main()
-        return ended.value.code, "".join(capsys.readouterr())
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -47,6 +32,14 @@ def raybow_command(monkeypatch, capsys, tmp_path):
         ("serve Pendulum-v1", "continuous"),
         ("resume .", "is no run directory"),
         ("status .", "is no run directory"),
+        ("eval .", "is no run directory"),
+        ("report .", "is no run directory"),
+        ("export . --format onnx --out policy.onnx", "is no run directory"),
+        ("status nowhere://run", "Cannot use nowhere://run"),
+        ("train cartpole --actors many", "or 'auto'"),
+        ("train cartpole --set actors.resources.gpu=1", "Ray calls gpu CPU or GPU"),
+        ("train cartpole --set actors.resources.GPU=1.5", "or a whole number"),
+        ("train cartpole --out /tmp/ray/session/runtime_resources/x", "which Ray deletes"),
     ],
 )
 def test_a_mistake_gets_status_2_and_a_message_and_writes_nothing(raybow_command, tmp_path, words, complaint):

@@ -2,15 +2,13 @@
 
 import re
 
-import gymnasium
 import numpy as np
 import pytest
-from gymnasium import spaces
 
 import raybow
 from raybow.store.checkpoints import Checkpoints
 from toolbox import ROOT, SMALL, Command, status, wait_for
-from toy_envs import Poisonous, Signpost
+from toy_envs import Dashboard, Poisonous, Signpost
 
 TORSOS = """
 import keras
@@ -24,29 +22,6 @@ def with_code():
 def no_layer():
     return 5
 """
-
-
-class Dashboard(gymnasium.Env):
-    """One step. Each part of the action pays for matching one entry of the observation."""
-
-    observation_space = spaces.Dict(
-        camera=spaces.Box(0, 255, (2, 6, 5), np.uint8),
-        rest=spaces.Tuple(
-            [spaces.MultiBinary(3), spaces.Discrete(3, start=-1), spaces.Box(0, 1e4, (), np.float64)]
-        ),
-    )
-    action_space = spaces.MultiDiscrete([2, 3, 2])
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        bright, dial, high = self.wanted = self.np_random.integers([2, 3, 2])
-        camera = np.full((2, 6, 5), 200 * bright, np.uint8)
-        self.seen = {"camera": camera, "rest": (np.int8([0, 1, 0]), dial - 1, np.array(9_000.0 + 100 * high))}
-        return self.seen, {}
-
-    def step(self, action):
-        assert self.action_space.contains(action)
-        return self.seen, float(np.sum(action == self.wanted)), True, False, {}
 
 
 def test_every_entry_of_a_nested_observation_is_learnt_from(tmp_path):

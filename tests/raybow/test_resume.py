@@ -8,6 +8,7 @@ import pytest
 import raybow
 from raybow.store.checkpoints import Checkpoints
 from raybow.store.policies import read_policy
+from raybow.store.run_directory import RunDirectory
 from toolbox import SMALL, metrics, status
 from toy_envs import Payday, Signpost
 
@@ -113,7 +114,7 @@ def test_a_finished_run_is_left_as_it_is(stopped):
 
 
 def test_the_best_policy_is_the_one_that_scored_best(stopped):
-    assert read_policy(stopped, "best").eval_return == max(
+    assert read_policy(RunDirectory(stopped), "best").eval_return == max(
         row["eval_return"] for row in metrics(stopped, "eval")
     )
 
@@ -123,7 +124,10 @@ def test_a_warm_start_begins_with_the_other_runs_policy(stopped, tmp_path):
     run = raybow.train(
         env=Signpost, steps=100, seed=9, out=tmp_path / "warm", inline=True, overrides=settings
     )
-    np.testing.assert_equal(read_policy(run.directory, "latest").arrays, read_policy(stopped, "best").arrays)
+    np.testing.assert_equal(
+        read_policy(RunDirectory(run.directory), "latest").arrays,
+        read_policy(RunDirectory(stopped), "best").arrays,
+    )
     with pytest.raises(raybow.UsageError, match=r"network\.hidden"):
         raybow.train(env=Signpost, out=tmp_path / "other", overrides=settings | {"network.hidden": [5]})
 

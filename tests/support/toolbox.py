@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -13,11 +14,15 @@ import psutil
 from dm_env import specs
 
 from raybow.common.architecture import Architecture
-from raybow.common.messages import Chunk
+from raybow.common.messages import Chunk, Weights
+from raybow.common.network import Network
 from raybow.common.specs import EnvSpec
 from raybow.replay.layout import Layout
 from raybow.replay.shard import Shard
 from raybow.settings.keys import to_config
+from raybow.settings.resolve import resolve
+from raybow.store.policies import PolicyWriter
+from raybow.store.run_directory import RunDirectory
 
 ROOT = Path(__file__).parents[2]
 SMALL = {
@@ -66,6 +71,33 @@ def shard(capacity, *, frames=None, exponent=1.0, index=0, life=0):
     return Shard(Layout(SPEC, 1, capacity, frames or 2 * capacity), exponent, 0, index, life)
 
 
+def untrained_run(directory, env, settings=None):
+    """A run directory whose policy has random weights, input scaling and bounds."""
+    plan, rng = resolve(None, env, settings or {}), np.random.default_rng(0)
+    run, network = RunDirectory(directory), Network(plan.architecture)
+    arrays = network.saver.to_arrays() | {"support/bounds": np.float32([-4, 9])}
+    for name, array in arrays.items():
+        if name.startswith("input/"):
+            arrays[name] = np.float32(rng.uniform(0.5, 3, array.shape))
+    arrays["head/kernel"] *= 10
+    described = {"keras_torso": network.torso.describe()} if plan.architecture.custom_torso else {}
+    run.write_config(plan.config)
+    PolicyWriter(run, plan.architecture.model_copy(update=described)).offer(Weights((0, 0), arrays))
+    return directory
+
+
+def copy_checkout(copy):
+    """The files that git tracks or would track, as they are now."""
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    for name in filter(
+        None, subprocess.check_output(command, cwd=ROOT, env=variables, text=True).split("\0")
+    ):
+        if os.path.lexists(ROOT / name):
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, copy / name, follow_symlinks=False)
+
+
 def flags(settings):
     return [word for key, value in settings.items() for word in ("--set", f"{key}={json.dumps(value)}")]
 
@@ -96,7 +128,7 @@ def alive(process):
 class Command:
     """`raybow ...` in a process group of its own, as a shell would start it."""
 
-    def __init__(self, directory, *words, cwd=None):
+    def __init__(self, directory, *words, cwd=None, variables=None):
         self.directory = directory
         self._log = directory.with_name(f"{directory.name}-{time.monotonic_ns()}.out")
         self.family = set()
@@ -107,6 +139,7 @@ class Command:
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
                 cwd=cwd,
+                env=os.environ | (variables or {}),
             )
 
     def __enter__(self):

@@ -179,3 +179,32 @@ class Poisonous(Signpost):
 class Doomed(Signpost):
     def step(self, action):
         os.kill(os.getpid(), signal.SIGSEGV)
+
+
+class Dashboard(gymnasium.Env):
+    """One step. Each part of the action pays for matching one entry of the observation."""
+
+    observation_space = spaces.Dict(
+        camera=spaces.Box(0, 255, (2, 6, 5), np.uint8),
+        rest=spaces.Tuple(
+            [spaces.MultiBinary(3), spaces.Discrete(3, start=-1), spaces.Box(0, 1e4, (), np.float64)]
+        ),
+    )
+    action_space = spaces.MultiDiscrete([2, 3, 2])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        bright, dial, high = self.wanted = self.np_random.integers([2, 3, 2])
+        camera = np.full((2, 6, 5), 200 * bright, np.uint8)
+        self.seen = {"camera": camera, "rest": (np.int8([0, 1, 0]), dial - 1, np.array(9_000.0 + 100 * high))}
+        return self.seen, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return self.seen, float(np.sum(action == self.wanted)), True, False, {}
+
+
+class Sluggish(Signpost):
+    def step(self, action):
+        time.sleep(0.005)
+        return super().step(action)

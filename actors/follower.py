@@ -1,0 +1,30 @@
+"""Keeps an actor's network at the newest weights, without making it wait for them."""
+
+import contextlib
+from concurrent.futures import Future
+
+from raybow.common.executors import one_at_a_time
+from raybow.common.messages import SharedWeights, Weights, WorkerLost
+from raybow.common.network import Network
+
+
+class WeightFollower:
+    def __init__(self, network: Network, *, background: bool) -> None:
+        self.version: tuple[int, int] | None = None
+        self._network = network
+        self._thread = one_at_a_time(background=background)
+        self._wanted: SharedWeights | None = None
+        self._coming: Future[Weights] | None = None
+
+    def want(self, weights: SharedWeights) -> None:
+        self._wanted = weights
+
+    def update(self) -> None:
+        """Takes over the weights that have arrived. Only the very first are waited for."""
+        if self._coming is None and self._wanted is not None:
+            self._coming, self._wanted = self._thread.submit(self._wanted.fetch), None
+        if self._coming is not None and (self._coming.done() or self.version is None):
+            coming, self._coming = self._coming, None
+            with contextlib.suppress(WorkerLost):  # Play on with the weights at hand.
+                self._network.saver.from_arrays(None, coming.result().arrays)
+                self.version = coming.result().version

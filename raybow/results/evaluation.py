@@ -1,0 +1,93 @@
+"""Scores a stored policy on fresh episodes, in this process."""
+
+import contextlib
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean, stdev
+
+from raybow.actors.envs.make import make_batch, probe
+from raybow.common import seeding
+from raybow.common.errors import UsageError
+from raybow.results.atari_scores import human_normalised
+from raybow.results.loading import Which, build_network
+from raybow.settings import fit
+from raybow.settings.resolve import Env, source_of
+from raybow.store.locations import Location, for_reading
+from raybow.store.policies import read_policy
+
+
+@dataclass(frozen=True)
+class Score:
+    mean: float
+    interval: tuple[float, float] | None
+    """Student's 95% confidence interval of the mean. One episode gives none."""
+    returns: list[float]
+    cut_off: int
+    """Episodes that had not ended after `eval.max_episode_steps`."""
+    human_normalised: float | None
+    """For the 57 usual Atari games: 0 is random play, and 1 the human tester."""
+
+
+def evaluate(
+    directory: Location,
+    *,
+    episodes: int = 100,
+    seed: int = 0,
+    env: Env | None = None,
+    checkpoint: Which = "best",
+    video: str | os.PathLike[str] | None = None,
+    torso: str | None = None,
+) -> Score:
+    """Plays a run's policy without Ray, noise or random actions, on episodes that training never saw.
+
+    Args:
+        directory: The run directory.
+        episodes: Exactly this many are played.
+        seed: The same seed and number of episodes give the same returns.
+        env: Another environment with the same specs. It gets none of the run's `env.kwargs`.
+        checkpoint: `best` is the version with the highest evaluation.
+        video: An `.mp4` or `.gif` file, for the first episode.
+        torso: As for `load_policy`.
+
+    Raises:
+        UsageError: If there is no policy, or the environment does not fit it or cannot be filmed.
+    """
+    if episodes < 1 or seed < 0:
+        raise UsageError(f"The episodes must be 1 or more and the seed 0 or more, not {episodes} and {seed}.")
+    with for_reading(directory) as run:
+        stored, config = read_policy(run, checkpoint), run.read_config()
+    if isinstance(env, str) and env != config.env.id:
+        source = source_of(env, {}, None)
+    else:
+        source = source_of(config.env.id, config.env.kwargs, env)
+    fit.require_same_spec(stored.architecture.spec, probe(source), f"the policy in {run.location}")
+    rules = config.eval.model_copy(update={"episodes": episodes})
+    seeds = seeding.env_seeds(seed, "fresh episodes", count=rules.width(config.actors.envs_per_actor))
+
+    with contextlib.ExitStack() as stack:
+        if video is not None:
+            from raybow.results.video import Film
+
+            film = stack.enter_context(Film(source, seeds[0], Path(video)))
+        network = build_network(stored, torso)
+        from raybow.actors.evaluator import Evaluator
+        from raybow.common.policy import Policy
+
+        if video is not None:
+            film.shoot(Policy(network), rules.max_episode_steps)
+    with contextlib.closing(make_batch(source, seeds, config.actors.threads)) as envs:
+        played = Evaluator(rules, envs, network, config.agent).play_to_the_end()
+    mean = fmean(played.returns)
+    normalised = human_normalised(source.name, mean) if source.is_atari else None
+    return Score(mean, confidence_interval(played.returns), played.returns, played.cut_off, normalised)
+
+
+def confidence_interval(values: list[float]) -> tuple[float, float] | None:
+    from scipy.special import stdtrit
+
+    if len(values) < 2:
+        return None
+    margin = float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values))
+    return fmean(values) - margin, fmean(values) + margin

@@ -1,0 +1,104 @@
+"""A policy as a graph of plain operations, written as a SavedModel or as ONNX and loaded back."""
+
+import logging
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+from tensorflow.python.util import deprecation
+
+from raybow.common.errors import RunError
+from raybow.common.extras import import_extra
+from raybow.common.network import Network, best_actions
+from raybow.common.specs import Actions, Observations
+
+Model = Callable[[Observations], tuple[np.ndarray, np.ndarray]]
+"""From inputs by name to `q_values` and `action`."""
+
+_OUTPUTS = ("q_values", "action")
+_OPSET = 17
+
+
+def input_name(entry: str) -> str:
+    """An entry's own name, as far as a graph allows it."""
+    name = re.sub(r"^(?=[^A-Za-z0-9.])", "x", re.sub(r"[^A-Za-z0-9_.-]", lambda m: f"_{ord(m[0]):x}_", entry))
+    return f"{name}_input" if name in _OUTPUTS else name
+
+
+def action_table(actions: Actions) -> np.ndarray:
+    """Each action in the environment's own values. The parts of a dict or tuple stand in a row."""
+    decoded = [actions.decode(index) for index in range(actions.count)]
+    if actions.container != "array":
+        parts = [action.values() if isinstance(action, dict) else action for action in decoded]
+        decoded = [np.concatenate([np.ravel(part) for part in action]) for action in parts]
+    return np.array(decoded, np.int64)
+
+
+def write_saved_model(network: Network, folder: Path) -> Model:
+    frozen, signature = _frozen(network)
+
+    def serve(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        return dict(zip(_OUTPUTS, frozen(*inputs), strict=True))
+
+    module = tf.Module()
+    module.serve = tf.function(serve, input_signature=signature, autograph=False)
+    tf.saved_model.save(
+        module, str(folder), module.serve, tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    )
+    loaded = tf.saved_model.load(str(folder))
+
+    def model(inputs: Observations) -> tuple[np.ndarray, np.ndarray]:
+        outputs = loaded.signatures["serving_default"](**{k: tf.constant(x) for k, x in inputs.items()})
+        return outputs["q_values"].numpy(), outputs["action"].numpy()
+
+    return model
+
+
+def write_onnx(network: Network, file: Path) -> Model:
+    tf2onnx, onnx, onnxruntime = (import_extra(name, "onnx") for name in ("tf2onnx", "onnx", "onnxruntime"))
+    logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
+    frozen, signature = _frozen(network)
+    names = [spec.name for spec in signature]
+    tensors = [tensor.name for tensor in (*frozen.inputs, *frozen.outputs)]
+    try:
+        with deprecation.silence():
+            proto, _ = tf2onnx.convert.from_graph_def(
+                frozen.graph.as_graph_def(),
+                input_names=tensors[: len(names)],
+                output_names=tensors[len(names) :],
+                tensors_to_rename=dict(zip(tensors, [*names, *_OUTPUTS], strict=True)),
+                opset=_OPSET,
+            )
+        for value in (*proto.graph.input, *proto.graph.output):
+            value.type.tensor_type.shape.dim[0].dim_param = "batch"
+        onnx.save(proto, file)
+        session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
+    except OSError:
+        raise
+    except Exception as error:
+        raise RunError(
+            f"This network cannot be converted to ONNX: {error}\nTry --format savedmodel."
+        ) from None
+    return lambda inputs: session.run(_OUTPUTS, inputs)
+
+
+def _frozen(network: Network) -> tuple[Any, list[tf.TensorSpec]]:
+    """The policy without noise, with its variables as constants."""
+    architecture = network.architecture
+    entries, stack = architecture.spec.entries, architecture.frame_stack
+    table = action_table(architecture.spec.actions)
+
+    def decide(*inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        stacks = {e.name: x if stack > 1 else x[:, None] for e, x in zip(entries, inputs, strict=True)}
+        values = network.values(network.with_noise(None)(stacks))
+        return values, tf.gather(table, best_actions(values, stacks))
+
+    signature = [
+        tf.TensorSpec([None, *[stack] * (stack > 1), *e.shape], e.dtype, input_name(e.name)) for e in entries
+    ]
+    traced = tf.function(decide, autograph=False).get_concrete_function(*signature)
+    return convert_variables_to_constants_v2(traced), signature

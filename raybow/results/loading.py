@@ -1,0 +1,45 @@
+"""Turns a run's stored policy into a network that can play."""
+
+from typing import TYPE_CHECKING, Literal
+
+from raybow.common.tensorflow_setup import import_tensorflow
+from raybow.common.user_code import absolute_reference
+from raybow.store.locations import Location, for_reading
+from raybow.store.policies import StoredPolicy, read_policy
+
+if TYPE_CHECKING:
+    from raybow.common.network import Network
+    from raybow.common.policy import Policy
+
+Which = Literal["best", "latest"]
+
+
+def load_policy(directory: Location, checkpoint: Which = "best", *, torso: str | None = None) -> "Policy":
+    """Loads a run's policy, without Ray and without the environment.
+
+    Args:
+        directory: The run directory.
+        checkpoint: `best` is the version with the highest evaluation.
+        torso: `file.py:name`, needed only for a torso whose layers have code of their own.
+    """
+    with for_reading(directory) as run:
+        network = build_network(read_policy(run, checkpoint), torso)
+    from raybow.common.policy import Policy
+
+    return Policy(network)
+
+
+def build_network(stored: StoredPolicy, torso: str | None) -> "Network":
+    architecture = stored.architecture
+    if torso is not None:
+        architecture = architecture.model_copy(
+            update={"torso": absolute_reference(torso), "keras_torso": None}
+        )
+    elif architecture.custom_torso:  # Whatever the file says, a stored name is never imported.
+        architecture = architecture.model_copy(update={"keras_torso": architecture.keras_torso or {}})
+    import_tensorflow()
+    from raybow.common.network import Network
+
+    network = Network(architecture)
+    network.saver.from_arrays(None, stored.arrays)
+    return network

@@ -1,0 +1,124 @@
+"""Writes one HTML page on one or several runs."""
+
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from raybow.common.errors import UsageError
+from raybow.progress import duration, number
+from raybow.results.curves import Curve, across_seeds, thinned
+from raybow.results.history import Columns, History, read_history
+from raybow.results.output import replacing
+from raybow.store.locations import Location, is_uri
+
+_MOST_EPISODES = 6
+
+
+def _replay_ratio(training: Columns) -> np.ndarray:
+    """Over a twentieth of the run at a time: between two reports it swings by whole chunks."""
+    sampled, inserted = training["sampled"], training["inserted"]
+    before = np.maximum(0, np.arange(len(sampled)) - max(1, len(sampled) // 20))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return (sampled - sampled[before]) / (inserted - inserted[before])
+
+
+class _Panel(NamedTuple):
+    title: str
+    y: str | Callable[[Columns], np.ndarray]
+    x: str = "env_steps"
+    from_zero: bool = True
+
+    def curve(self, run: History) -> Curve:
+        columns = run.evaluations if self.y == "eval_return" else run.training
+        return thinned(columns[self.x], columns[self.y] if isinstance(self.y, str) else self.y(columns))
+
+
+_PANELS = (
+    _Panel("Evaluation return against steps", "eval_return", from_zero=False),
+    _Panel("Evaluation return against wall time", "eval_return", "seconds", from_zero=False),
+    _Panel("Training return, with exploration", "train_return", from_zero=False),
+    _Panel("Loss", "loss"),
+    _Panel("Values: the mean of the targets", "value", from_zero=False),
+    _Panel("Environment steps per second", "steps_per_second"),
+    _Panel("Updates per second", "updates_per_second"),
+    _Panel("Real replay ratio: samples per insert", _replay_ratio),
+    _Panel("Age of the actors' weights, in updates", "weights_lag_updates"),
+    _Panel("Restarts of workers", "restarts"),
+)
+
+
+def report(*directories: Location, out: Location | None = None) -> Path:
+    """Writes a page that needs no other file and no network, and returns its path. A run may be going on.
+
+    Args:
+        directories: Run directories. Runs that differ only in their seed are drawn as one curve.
+        out: The file. By default `report.html`, in the run's directory if there is one run and it is local.
+
+    Raises:
+        UsageError: If a directory is no run, or `out` cannot be written.
+    """
+    if not directories:
+        raise UsageError("Name at least one run directory.")
+    runs = list({run.location: run for run in map(read_history, directories)}.values())
+    if out is None:
+        out = Path(runs[0].location if len(runs) == 1 and not is_uri(runs[0].location) else "", "report.html")
+    path = Path(out).expanduser().absolute()
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"The report's name must end in .html, unlike {out}.")
+    with replacing(path) as partial:
+        partial.write_text(_page(runs), encoding="utf-8", errors="backslashreplace")
+    return path
+
+
+def _page(runs: list[History]) -> str:
+    import jinja2
+
+    from raybow.results import plots
+
+    by_settings: dict[str, list[History]] = {}
+    for run in runs:
+        by_settings.setdefault(json.dumps(run.settings | {"seed": None}, sort_keys=True), []).append(run)
+    groups = list(by_settings.values())
+    local = not any(is_uri(run.location) for run in runs)
+    shared = os.path.commonpath([os.path.dirname(run.location) for run in runs]) if local else ""
+
+    def name(run: History) -> str:
+        return os.path.relpath(run.location, shared) if local else run.location
+
+    def text(value: Any) -> str:
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+    panels = []
+    for panel in _PANELS:
+        curves = [across_seeds([panel.curve(run) for run in group]) for group in groups]
+        label = "seconds" if panel.x == "seconds" else "environment steps"
+        drawn = any(len(curve.x) for curve in curves)
+        panels.append((panel.title, drawn and plots.curve_plot(curves, label, from_zero=panel.from_zero)))
+    filmed = [run for group in groups for run in [run for run in group if run.episode][:1]]
+    settings = {key: [text(group[0].settings[key]) for group in groups] for key in runs[0].settings}
+    del settings["seed"]
+    source = Path(__file__).with_name("report.html.jinja").read_text(encoding="utf-8")
+    return (
+        jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+        .from_string(source)
+        .render(
+            title=", ".join(dict.fromkeys(settings["env.id"])),
+            groups=groups,
+            panels=panels,
+            episodes=[
+                (run, plots.episode_plot(run.episode.arrays))
+                for run in filmed[:_MOST_EPISODES]
+                if run.episode
+            ],
+            differing={key: values for key, values in settings.items() if len(set(values)) > 1},
+            common={key: values[0] for key, values in settings.items() if len(set(values)) == 1},
+            name=name,
+            colour=plots.colour,
+            number=number,
+            duration=duration,
+        )
+    )

@@ -1,0 +1,90 @@
+"""Films one episode of a policy as MP4 or GIF."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from raybow.actors.envs.camera import Camera
+from raybow.actors.envs.faults import closed_on_error, describe
+from raybow.actors.envs.source import EnvSource
+from raybow.common.errors import RaybowError, RunError, UsageError
+from raybow.common.extras import import_extra
+from raybow.results.output import replacing
+
+if TYPE_CHECKING:
+    from raybow.common.policy import Policy
+
+_CODECS = {".mp4": ("libx264", "yuv420p"), ".gif": ("gif", "pal8")}
+_SMALLEST_SIDE = 320
+
+
+class Film:
+    """Making one finds every reason why there can be no video, before any time is spent."""
+
+    def __init__(self, source: EnvSource, seed: int, file: Path) -> None:
+        if file.suffix.lower() not in _CODECS:
+            raise UsageError(f"A video's name must end in .mp4 or .gif, unlike {file}.")
+        self._av = import_extra("av", "video")
+        self._file = file
+        self._camera = Camera(source, seed)
+        with closed_on_error(self._camera):
+            self._first_step = self._camera.reset()
+            self._first_picture = self._camera.picture()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._camera.close()
+
+    def shoot(self, policy: "Policy", most_steps: int) -> None:
+        from PIL import Image
+
+        codec, pixels = _CODECS[self._file.suffix.lower()]
+        height, width, _ = self._first_picture.shape
+        zoom = -(-_SMALLEST_SIDE // max(height, width))
+        size = [side * zoom + side * zoom % 2 for side in (width, height)]  # H.264 needs even sides.
+        rate = max(1, min(50, round(self._camera.steps_per_second)))  # Players slow down a faster GIF.
+        with replacing(self._file) as partial, self._av.open(os.fspath(partial), "w") as container:
+            stream = container.add_stream(codec, rate=rate)
+            stream.width, stream.height, stream.pix_fmt = *size, pixels
+            for number, picture in enumerate(self._pictures(policy, most_steps)):
+                image = Image.fromarray(picture).resize((size[0], size[1]), Image.Resampling.NEAREST)
+                if pixels == "pal8":
+                    indexed, palette = (
+                        image.quantize(method=Image.Quantize.FASTOCTREE),
+                        np.zeros((256, 4), "B"),
+                    )
+                    colours = np.reshape(indexed.getpalette() or [], (-1, 3))
+                    palette[:, 0], palette[: len(colours), 1:] = 255, colours
+                    frame = self._av.VideoFrame.from_ndarray((np.asarray(indexed), palette), format="pal8")
+                else:
+                    frame = self._av.VideoFrame.from_image(image)
+                frame.pts = number
+                container.mux(stream.encode(frame))
+            container.mux(stream.encode())
+
+    def _pictures(self, policy: "Policy", most_steps: int) -> Iterator[np.ndarray]:
+        step = self._first_step
+        yield self._first_picture
+        for _ in range(most_steps):
+            action = policy.act(step.observation)
+            with _users_fault():
+                step = self._camera.step(action)
+            yield self._camera.picture()
+            if step.last():
+                return
+
+
+@contextlib.contextmanager
+def _users_fault() -> Iterator[None]:
+    try:
+        yield
+    except RaybowError:
+        raise
+    except Exception as error:
+        raise RunError(f"The environment failed while it was filmed:\n{describe(error)}") from None

@@ -1,0 +1,134 @@
+"""Decides which node each worker goes to. It knows nothing of Ray."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+
+from raybow.common.config import Config
+from raybow.runtime.roles import Post, Role
+from raybow.settings.fit import size_text
+
+Resources = dict[str, float]
+
+# The cores that these keep busy. They reserve none, so that actors can never crowd out a replacement.
+_CORES: dict[Role, float] = {"learner": 2, "replay": 1, "evaluator": 0}
+_ROUNDING = 1e-6
+
+
+@dataclass(eq=False)
+class Node:
+    id: str
+    name: str
+    total: Resources
+    has_driver: bool = False
+    usable: bool = True
+    others: Resources = field(default_factory=dict)  # taken by other programs
+
+
+class Placement:
+    """Without `cluster`, workers share the cores and the memory that there are, and only GPUs are counted."""
+
+    def __init__(self, config: Config, shard_bytes: int, *, cluster: bool) -> None:
+        self._config = config
+        self._shard_bytes = shard_bytes
+        self._cluster = cluster
+        self._posts: dict[Node, dict[Post, Resources]] = {}
+
+    def needs(self, role: Role, nodes: list[Node]) -> Resources:
+        """What a worker reserves."""
+        if role == "learner":
+            gpu = self._config.learner.gpu
+            wanted = any(node.total.get("GPU") for node in nodes) if gpu == "auto" else gpu
+            needs = {"GPU": wanted * self._config.learner.gpu_share}
+        elif role == "replay":
+            needs = {"memory": self._shard_bytes}
+        else:
+            needs = self._config.actors.resources | {"CPU": self._cores(role)}
+        return {name: n for name, n in needs.items() if n and (self._cluster or name == "GPU")}
+
+    def choose(self, role: Role, nodes: list[Node]) -> Node | None:
+        """The best node that has room."""
+        fitting = self._fitting(role, nodes)
+        if role == "actor" and self._config.actors.count == "auto" and self._count("actor"):
+            fitting = [node for node in fitting if self._idle_cores(node) >= self._cores(role)]
+        return min(fitting, key=lambda node: self._rank(role, node), default=None)
+
+    def in_the_way(self, role: Role, nodes: list[Node]) -> Post | None:
+        """An actor that has to make room for a worker without which the run cannot go on."""
+        needs = self.needs(role, nodes)
+        for node in self._fitting(role, nodes, ignoring="actor") if role != "actor" else ():
+            for post, held in reversed(self._posts.get(node, {}).items()):
+                if post.role == "actor" and held.keys() & needs.keys():
+                    return post
+        return None
+
+    def take(self, post: Post, node: Node, needs: Resources) -> None:
+        self._posts.setdefault(node, {})[post] = needs
+
+    def release(self, post: Post) -> None:
+        for posts in self._posts.values():
+            posts.pop(post, None)
+
+    def held(self, node: Node) -> Resources:
+        held: Counter[str] = Counter()
+        for needs in self._posts.get(node, {}).values():
+            held.update(needs)
+        return dict(held)
+
+    def lack(self, role: Role, nodes: list[Node]) -> str:
+        """Why a worker has no room, and what to do about it."""
+        needs, usable = self.needs(role, nodes), [node for node in nodes if node.usable]
+        most = {name: max((self._free(node, name) for node in usable), default=0.0) for name in needs}
+        fix = {
+            "learner": "Set learner.gpu to false to learn on the CPU.",
+            "replay": "Lower replay.capacity, or split the replay over more nodes with --shards.",
+        }.get(role, "Change actors.resources. The evaluator takes them too, apart from CPUs.")
+        if role in ("actor", "evaluator") and "GPU" in needs:
+            fix += " With learner.gpu_share, the learner leaves a part of its GPU."
+        if not needs:
+            return "no node answers."
+        return f"it needs {_text(needs)} on one node, and the most that one has free is {_text(most)}. {fix}"
+
+    def _fitting(self, role: Role, nodes: list[Node], ignoring: Role | None = None) -> list[Node]:
+        needs = self.needs(role, nodes).items()
+        return [
+            node
+            for node in nodes
+            if node.usable and all(self._free(node, name, ignoring) >= n - _ROUNDING for name, n in needs)
+        ]
+
+    def _rank(self, role: Role, node: Node) -> tuple[float, ...]:
+        """The lowest wins. By Ray's custom, a node that declares no CPU wants no work."""
+        unwilling = not node.total.get("CPU")
+        with_learner = self._count("learner", node)
+        if role == "learner":
+            return unwilling, not node.has_driver, -self._free(node, "memory")
+        if role == "replay":
+            return unwilling, not with_learner, -self._free(node, "memory")
+        crowded = self._idle_cores(node) < max(self._cores(role), _ROUNDING)
+        return unwilling, crowded, with_learner, self._count("actor", node), -self._idle_cores(node)
+
+    def _free(self, node: Node, name: str, ignoring: Role | None = None) -> float:
+        posts = self._posts.get(node, {}).items()
+        amounts = [needs.get(name, 0) for post, needs in posts if post.role != ignoring]
+        if name == "GPU":  # Ray gives no share that spans two devices, so what is left of each is lost.
+            amounts = [1 / math.floor(1 / n + _ROUNDING) if 0 < n <= 0.5 else n for n in amounts]
+        return max(0.0, node.total.get(name, 0) - node.others.get(name, 0) - sum(amounts))
+
+    def _cores(self, role: Role) -> float:
+        return self._config.actors.resources.get("CPU", 1) if role == "actor" else _CORES[role]
+
+    def _idle_cores(self, node: Node) -> float:
+        busy = sum(self._cores(post.role) for post in self._posts.get(node, {}))
+        return node.total.get("CPU", 0) - node.others.get("CPU", 0) - busy + _ROUNDING / 2
+
+    def _count(self, role: Role, node: Node | None = None) -> int:
+        places = self._posts.values() if node is None else [self._posts.get(node, {})]
+        return sum(post.role == role for posts in places for post in posts)
+
+
+def _text(resources: Resources) -> str:
+    return " and ".join(
+        f"{size_text(n)} of memory" if name == "memory" else f"{n:.3g} {name}"
+        for name, n in resources.items()
+    )

@@ -1,0 +1,113 @@
+"""A worker as a Ray actor, and the handles by which other processes reach it and its weights."""
+
+import functools
+import os
+import traceback
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from raybow.common.errors import RaybowError
+from raybow.common.messages import Weights, WorkerLost
+from raybow.runtime.roles import Host, Post
+from raybow.runtime.shipment import Shipment, settle, unpack
+from raybow.runtime.wire import for_the_wire
+
+
+class RayRemote(NamedTuple):
+    handle: Any
+    node: str
+
+    def call(self, method: str, *args: Any) -> Future[Any]:
+        answer: Future[Any] = Future()
+
+        def translate(done: Future[Any]) -> None:
+            error = done.exception()
+            result = done.result() if error is None else None
+            if isinstance(result, _Raised):
+                answer.set_exception(result.error)
+            elif isinstance(error, RayTaskError):  # The worker could not even read the call.
+                answer.set_exception(RuntimeError(str(error)))
+            elif error is not None:
+                answer.set_exception(WorkerLost(str(error)))
+            else:
+                answer.set_result(result)
+
+        if self.node != ray.get_runtime_context().get_node_id():
+            args = tuple(map(for_the_wire, args))
+        self.handle.call.remote(method, *args).future().add_done_callback(translate)
+        return answer
+
+
+class _Raised(NamedTuple):
+    """An error as a plain answer. Ray would wrap it in its own frames, and not every error can be pickled."""
+
+    error: Exception
+
+
+class _StoredWeights(NamedTuple):
+    """Ray copies an object to a node once, and the workers there share that copy."""
+
+    version: tuple[int, int]
+    reference: Any
+    timeout_seconds: float
+
+    def fetch(self) -> Weights:
+        try:
+            return ray.get(self.reference, timeout=self.timeout_seconds)
+        except RayError as error:
+            raise WorkerLost(str(error)) from None
+
+
+def _share(timeout_seconds: float, weights: Weights) -> _StoredWeights:
+    return _StoredWeights(weights.version, ray.put(weights), timeout_seconds)
+
+
+class Surroundings(NamedTuple):
+    """The plan, and what it needs to load as it did in the driver."""
+
+    pickled_plan: bytes
+    folders: list[Path]
+    working_directory: Path
+
+
+@ray.remote
+class RayWorker:
+    def __init__(self, post: Post, surroundings: Surroundings, shipment: Shipment | None) -> None:
+        if not ray.get_gpu_ids():
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray leaves a worker without a GPU seeing them all.
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "0")  # A worker's output goes to Ray's logs.
+        if post.role == "evaluator":
+            os.nice(4)  # Training comes first, but on a crowded machine it must not starve.
+        self._given = post, surroundings, shipment
+        self._host: Host | None = None
+
+    def call(self, method: str, *args: Any) -> Any:
+        try:
+            self._host = self._host or self._settle()
+            result = self._host.call(method, *args)
+        except RaybowError as error:
+            return _Raised(error)
+        except Exception:
+            return _Raised(RuntimeError(traceback.format_exc().rstrip()))
+        if method == "start":
+            result |= {
+                "node": ray.get_runtime_context().get_node_id(),
+                "address": ray.util.get_node_ip_address(),
+                "gpus": len(ray.get_gpu_ids()),
+            }
+        return result
+
+    def _settle(self) -> Host:
+        post, surroundings, shipment = self._given
+        root = Path("/")
+        if shipment is not None:
+            node: Any = ray._private.worker._global_node
+            root = unpack(shipment, Path(node.get_session_dir_path()))
+        plan = settle(*surroundings, root)
+        self._given = post, surroundings, None
+        share = functools.partial(_share, plan.config.supervision.hang_seconds / 2)
+        return Host(plan, post, share, inline=False)

@@ -1,0 +1,125 @@
+"""Brings the user's files to a node that cannot see them: each named file, and all that lies beside it."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import os
+import pickle
+import shutil
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from raybow.common.errors import UsageError
+from raybow.settings.fit import size_text
+from raybow.settings.resolve import Plan
+
+MOST_BYTES, MOST_FILES = 100_000_000, 20_000
+# A folder with one of these is a Python environment or a run directory.
+_MARKS_OF_NO_SOURCE = ("pyvenv.cfg", "conda-meta", "metrics.jsonl")
+
+
+class Shipment(NamedTuple):
+    digest: str
+    files: dict[str, tuple[bytes, int]]  # content and mode, by the path on the driver's node
+
+
+def folders_of(plan: Plan) -> list[Path]:
+    """The folders with the user's code. Installed packages are not among them."""
+    references = [plan.architecture.torso, plan.source.id if isinstance(plan.source.id, str) else ""]
+    targets = [Path(reference.rpartition(":")[0]) for reference in references]
+    folders = [target.parent for target in targets if target.is_absolute()]
+    if not isinstance(plan.source.id, str):
+        folders += _import_roots(plan.source.id)
+    return list(dict.fromkeys(folders))
+
+
+def pack(folders: list[Path]) -> Shipment:
+    sizes: dict[Path, int] = {}
+    total = 0
+    for folder in folders:
+        for file in _source_files(folder):
+            total += sizes.setdefault(file, file.stat().st_size) if file not in sizes else 0
+            if total > MOST_BYTES or len(sizes) > MOST_FILES:
+                raise UsageError(
+                    f"{folder} is too large to send to the other nodes: it holds over {MOST_FILES:,} files "
+                    f"or {size_text(MOST_BYTES)}, the largest being {max(sizes, key=sizes.__getitem__)}. "
+                    "Give the environment a folder of its own, or put it on every node and set "
+                    "cluster.ship_files=false."
+                )
+    try:
+        files = {str(file): (file.read_bytes(), file.stat().st_mode & 0o777) for file in sorted(sizes)}
+    except OSError as error:
+        raise UsageError(f"Cannot send {error.filename} to the other nodes: {error.strerror}.") from None
+    return Shipment(hashlib.sha256(pickle.dumps(files)).hexdigest()[:16], files)
+
+
+def unpack(shipment: Shipment, place: Path) -> Path:
+    """Returns the folder that stands for the driver's `/`. The workers of a node share it."""
+    root = place / f"raybow-{shipment.digest}"
+    if not root.exists():
+        partial = Path(tempfile.mkdtemp(dir=place))
+        for name, (content, mode) in shipment.files.items():
+            file = below(partial, name)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content)
+            file.chmod(mode)
+        with contextlib.suppress(OSError):  # Another worker was quicker.
+            partial.rename(root)
+        shutil.rmtree(partial, ignore_errors=True)
+    return root
+
+
+def settle(pickled_plan: bytes, folders: list[Path], working_directory: Path, root: Path) -> Plan:
+    """Makes this process see the user's files below `root` as the driver sees them, and loads the plan."""
+    sys.path += [str(below(root, folder)) for folder in folders]
+    shipped = any(working_directory.is_relative_to(folder) for folder in folders)
+    with contextlib.suppress(OSError):
+        os.chdir(below(root, working_directory) if shipped else working_directory)
+    try:
+        config, source, architecture = pickle.loads(pickled_plan)
+    except ImportError as error:
+        raise UsageError(f"Loading the environment failed: {error}") from None
+
+    def moved(reference: Any) -> Any:
+        return f"{root}{reference}" if str(reference).startswith("/") and root != Path("/") else reference
+
+    return Plan(
+        config,
+        dataclasses.replace(source, id=moved(source.id)),
+        architecture.model_copy(update={"torso": moved(architecture.torso)}),
+    )
+
+
+def below(root: Path, path: str | Path) -> Path:
+    return root / os.path.relpath(path, "/")
+
+
+def _source_files(folder: Path) -> Iterator[Path]:
+    for parent, children, names in os.walk(folder, followlinks=True):
+        children[:] = [
+            child
+            for child in children
+            if not child.startswith(".")
+            and child != "__pycache__"
+            and not any(os.path.exists(Path(parent, child, mark)) for mark in _MARKS_OF_NO_SOURCE)
+        ]
+        yield from (file for name in names if (file := Path(parent, name)).is_file() and name[0] != ".")
+
+
+def _import_roots(factory: Any) -> list[Path]:
+    """Where a function's or class's module is imported from, unless it is installed."""
+    while isinstance(factory, functools.partial):
+        factory = factory.func
+    name = getattr(factory, "__module__", None) or "__main__"
+    file = getattr(sys.modules.get(name), "__file__", None)
+    if file is None:  # A notebook, whose neighbours are those in its working directory.
+        return [Path.cwd()]
+    path = Path(file).absolute()
+    if "site-packages" in path.parts or path.is_relative_to(sysconfig.get_path("stdlib")):
+        return []
+    return [path.parents[name.count(".") + (path.name == "__init__.py")]]

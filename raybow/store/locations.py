@@ -1,0 +1,41 @@
+"""Opens a run by its location: a path, or a storage URI."""
+
+import contextlib
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from raybow.store.run_directory import RunDirectory
+
+Location = str | os.PathLike[str]
+
+
+def is_uri(location: Location) -> bool:
+    return isinstance(location, str) and re.match(r"[A-Za-z][\w+.-]*://", location) is not None
+
+
+def for_writing(location: Location) -> RunDirectory:
+    if not is_uri(location):
+        return RunDirectory(Path(location))
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+    name = hashlib.sha256(str(location).rstrip("/").encode()).hexdigest()[:16]
+    return _remote(str(location), cache / "raybow" / name)
+
+
+@contextlib.contextmanager
+def for_reading(location: Location) -> Iterator[RunDirectory]:
+    with contextlib.ExitStack() as stack:
+        if is_uri(location):
+            directory = _remote(str(location), Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        else:
+            directory = RunDirectory(Path(location))
+        yield directory
+
+
+def _remote(uri: str, local: Path) -> RunDirectory:
+    from raybow.store.remote_directory import RemoteDirectory
+
+    return RemoteDirectory(uri, local)

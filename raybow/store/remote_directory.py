@@ -1,0 +1,164 @@
+"""A run directory under a storage URI. The run works in a local one, which is mirrored in the background."""
+
+import contextlib
+import json
+import secrets
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import fsspec
+
+from raybow.common.errors import RaybowError, RunError, UsageError
+from raybow.store.checkpoint import MANIFEST
+from raybow.store.mirror import OWNER, Mirror
+from raybow.store.run_directory import RunDirectory
+
+PERIOD_SECONDS = 10.0
+LEASE_SECONDS = 60.0
+"""Stores have no locks. An owner that has been silent for this long counts as dead."""
+
+
+class RemoteDirectory(RunDirectory):
+    def __init__(self, uri: str, local: Path) -> None:
+        super().__init__(local)
+        self.location = uri
+        with self._reaching():
+            files, root = fsspec.core.url_to_fs(uri)
+        self._mirror = Mirror(files, root, self.path)
+        self._owner = secrets.token_hex(8)
+        self._ousted = self._failing = False
+        self._news: list[str] = []
+
+    def fetch(self, *names: str) -> None:
+        with self._reaching():
+            self._mirror.download(names)
+
+    def holds(self, name: str) -> bool:
+        with self._reaching():
+            return bool(self._mirror.names(name))
+
+    def take_news(self) -> list[str]:
+        if self._ousted:
+            raise RunError(f"Another command has taken over {self.location}, so this one stores no more.")
+        news, self._news = self._news, []
+        return news
+
+    @contextlib.contextmanager
+    def owned(self) -> Iterator[None]:
+        with super().owned():
+            if self._in_use():
+                raise self._in_use_error()
+            with self._reaching():
+                self._renew_lease()
+            try:
+                with self._repeating(self._renew_lease_if_ours):
+                    with self._reaching():
+                        names = self._mirror.names()
+                        self._clear_leftovers(names)
+                        self._mirror.download(names)
+                    try:
+                        with self._repeating(self._upload):
+                            yield
+                    finally:
+                        self._upload_last()
+            finally:
+                with contextlib.suppress(Exception):  # Then the lease runs out by itself.
+                    if not self._ousted:
+                        self._mirror.remove(OWNER)
+            self._empty()
+
+    def _in_use(self) -> bool:
+        with self._reaching():
+            lease = json.loads(self._mirror.read(OWNER) or "null")
+        return lease is not None and time.time() - lease["renewed"] < LEASE_SECONDS
+
+    def _in_use_error(self) -> UsageError:
+        error = super()._in_use_error()
+        return UsageError(f"{error} If it has died, its claim ends within {LEASE_SECONDS:g} s.")
+
+    def _renew_lease(self) -> None:
+        self._mirror.write(OWNER, json.dumps({"owner": self._owner, "renewed": time.time()}).encode())
+
+    def _check_lease(self) -> None:
+        lease = json.loads(self._mirror.read(OWNER) or "null")
+        self._ousted |= lease is not None and lease["owner"] != self._owner
+
+    def _renew_lease_if_ours(self) -> None:
+        self._check_lease()
+        if not self._ousted:
+            self._renew_lease()
+
+    def _upload(self) -> None:
+        self._check_lease()
+        for _ in self._mirror.upload():
+            if self._ousted:
+                return
+        if self._failing:
+            self._failing = False
+            self._news.append(f"{self.location} is up to date again.")
+
+    def _upload_last(self) -> None:
+        try:
+            self._upload()
+            self.take_news()
+        except Exception as error:
+            raise RunError(
+                f"The end of the run could not be stored in {self.location}: {error}\n"
+                f"All of it is in {self._set_aside()}, which `raybow resume` takes too."
+            ) from None
+
+    @contextlib.contextmanager
+    def _repeating(self, job: Callable[[], None]) -> Iterator[None]:
+        stop = threading.Event()
+
+        def repeat() -> None:
+            while not stop.wait(PERIOD_SECONDS):
+                try:
+                    job()
+                except Exception as error:  # Each file system has errors of its own.
+                    if not self._failing:
+                        self._news.append(f"Warning: cannot write to {self.location} ({error}). Trying on.")
+                    self._failing = True
+
+        thread = threading.Thread(target=repeat, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
+
+    def _clear_leftovers(self, stored: list[str]) -> None:
+        """A driver that was killed has left its local directory, perhaps with a checkpoint never sent."""
+        newest = max(self.path.glob(f"checkpoints/*/{MANIFEST}"), default=None)
+        sent = max((name for name in stored if name.endswith(MANIFEST)), default="")
+        if newest is not None and str(newest.relative_to(self.path)) > sent:
+            self._news.append(
+                f"A newer checkpoint never reached {self.location}. It is in {self._set_aside()}."
+            )
+        self._empty()
+        self.logs.mkdir()
+
+    def _set_aside(self) -> Path:
+        aside = self.path.with_name(f"{self.path.name}-unsent-{time.time_ns()}")
+        aside.mkdir()
+        for path in self.path.glob("[!.]*"):
+            path.rename(aside / path.name)
+        return aside
+
+    def _empty(self) -> None:
+        for path in self.path.glob("[!.]*"):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+    @contextlib.contextmanager
+    def _reaching(self) -> Iterator[Any]:
+        try:
+            yield
+        except RaybowError:
+            raise
+        except Exception as error:  # Each file system has errors of its own.
+            raise UsageError(f"Cannot use {self.location}: {error}") from None

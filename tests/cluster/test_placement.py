@@ -1,0 +1,121 @@
+import pickle
+
+import numpy as np
+import pytest
+
+from raybow.common.errors import UsageError
+from raybow.runtime import shipment
+from raybow.runtime.placement import Node, Placement
+from raybow.runtime.roles import Post
+from raybow.runtime.wire import for_the_wire
+from raybow.settings.resolve import resolve
+from toolbox import config, numbered_chunk
+
+GB = 10**9
+
+
+def node(name, cpus, memory=10, **more):
+    return Node(name, name, {"CPU": cpus, "memory": memory * GB, **more}, has_driver=name == "head")
+
+
+def place(placement, nodes, role, count=1):
+    """The names of the nodes that so many workers get, as far as there is room."""
+    names = []
+    while len(names) < count and (chosen := placement.choose(role, nodes)):
+        placement.take(Post(role, len(names), 0), chosen, placement.needs(role, nodes))
+        names.append(chosen.name)
+    return names
+
+
+def test_the_learner_takes_the_gpu_the_shards_stay_near_and_the_actors_spread():
+    nodes = [node("head", 2), node("gpu", 8, GPU=1), node("big", 4, memory=50)]
+    placement = Placement(config(actors__count=20), 4 * GB, cluster=True)
+    assert place(placement, nodes, "learner") == ["gpu"]
+    assert place(placement, nodes, "replay", 3) == ["gpu", "gpu", "big"]
+    actors = place(placement, nodes, "actor", 20)
+    assert actors[:5] == ["big", "head", "big", "head", "big"]
+    assert actors[5:9] == ["gpu"] * 4  # Its idle cores come next, and only then those that are busy.
+    assert len(actors) == 14
+
+
+@pytest.mark.parametrize(("cpus", "actors"), [([2], 1), ([8], 5), ([0, 4, 4], 5)])
+def test_auto_leaves_the_learner_and_the_shards_their_cores(cpus, actors):
+    nodes = [node(name, count) for name, count in zip(("head", "a", "b"), cpus, strict=False)]
+    placement = Placement(config(actors__count="auto"), GB, cluster=True)
+    homes = place(placement, nodes, "learner") + place(placement, nodes, "replay")
+    assert homes == ["head" if cpus[0] else "a"] * 2
+    assert len(place(placement, nodes, "actor", 99)) == actors
+
+
+def test_on_one_machine_any_number_of_actors_share_the_cores():
+    placement = Placement(config(actors__count=9, actors__resources={"licence": 1}), 99 * GB, cluster=False)
+    assert (
+        len(place(placement, [node("head", 2)], "replay") + place(placement, [node("head", 2)], "actor", 9))
+        == 10
+    )
+
+
+def test_shares_of_a_gpu_do_not_span_two_and_an_actor_gives_way_to_the_learner():
+    nodes = [node("head", 64, GPU=2)]
+    placement = Placement(config(actors__count=99, actors__resources={"GPU": 0.3}), GB, cluster=True)
+    assert len(place(placement, nodes, "actor", 99)) == 6
+    evicted = []
+    while placement.choose("learner", nodes) is None:
+        evicted.append(placement.in_the_way("learner", nodes))
+        placement.release(evicted[-1])
+    assert [post.number for post in evicted] == [5, 4, 3]
+    assert placement.in_the_way("actor", nodes) is None
+
+
+def test_what_others_have_taken_is_not_free_and_a_lack_has_both_figures():
+    nodes = [node("head", 4, memory=10)]
+    nodes[0].others = {"memory": 7 * GB}
+    placement = Placement(config(), 4 * GB, cluster=True)
+    assert placement.choose("replay", nodes) is None
+    assert "needs 4.0 GB of memory on one node, and the most that one has free is 3.0 GB" in placement.lack(
+        "replay", nodes
+    )
+
+
+def test_pixels_are_compressed_on_the_wire_and_arrive_unchanged():
+    plain = numbered_chunk(0, 100)
+    assert for_the_wire(plain) is plain
+    pixels = plain._replace(frames={"screen": np.tile(np.arange(84, dtype=np.uint8), (101, 84, 1))})
+    data = pickle.dumps(for_the_wire(pixels))
+    assert len(data) < pixels.frames["screen"].nbytes / 10
+    np.testing.assert_equal(pickle.loads(data)._asdict(), pixels._asdict())
+
+
+def test_a_shipment_has_the_neighbours_and_nothing_private_or_bulky(tmp_path):
+    wanted = ["sim.py", "maps/one.txt", "bin/engine"]
+    others = [".env", ".git/HEAD", "venv/pyvenv.cfg", "runs/a/metrics.jsonl", "__pycache__/sim.pyc"]
+    for name in wanted + others:
+        (tmp_path / "sim" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "sim" / name).write_text(name)
+    (tmp_path / "sim/bin/engine").chmod(0o755)
+    packed = shipment.pack([tmp_path / "sim"])
+    root = shipment.unpack(packed, tmp_path)
+    assert shipment.unpack(packed, tmp_path) == root
+    copy = shipment.below(root, tmp_path / "sim")
+    assert sorted(file.read_text() for file in copy.rglob("*") if file.is_file()) == sorted(wanted)
+    assert (copy / "bin/engine").stat().st_mode & 0o100
+
+    with (tmp_path / "sim/maps/world.bin").open("wb") as file:
+        file.truncate(shipment.MOST_BYTES)
+    with pytest.raises(UsageError, match=r"too large .*world\.bin.*cluster\.ship_files"):
+        shipment.pack([tmp_path / "sim"])
+
+
+def test_only_code_that_is_not_installed_is_shipped():
+    import gymnasium
+
+    import toy_envs
+
+    support = shipment.Path(toy_envs.__file__).parent
+    for env, folders in [
+        ("CartPole-v1", []),
+        (gymnasium.envs.registration.load_env_creator(gymnasium.spec("CartPole-v1").entry_point), []),
+        (toy_envs.Signpost, [support]),
+        (f"{support}/toy_envs.py:Signpost", [support]),
+    ]:
+        assert shipment.folders_of(resolve(None, env, {})) == folders
