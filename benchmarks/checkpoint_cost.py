@@ -7,21 +7,13 @@ cost, so that run is compared with itself: the 5 s from each checkpoint's start 
 Usage: python benchmarks/checkpoint_cost.py
 """
 
-import contextlib
 import time
 
 import numpy as np
-import psutil
 from runs import Run, train
 
 STORED = 200_000
 PERIOD_SECONDS, AFFECTED_SECONDS, MEASURED_SECONDS = 15, 5, 120
-
-
-def resident(run: Run) -> int:
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return sum(process.memory_info().rss for process in run.processes())
-    return 0
 
 
 def learn_a_while(run: Run, updates: int) -> None:
@@ -33,18 +25,14 @@ def main() -> None:
     sizes = f"--set replay.capacity={STORED + 2_000} --set replay.min_size={STORED}"
     with train(f"atari --actors 2 {sizes} --set checkpoint.period_seconds=1e9") as first:
         learn_a_while(first, 250)
-        plain = peak = resident(first)
-        # The sum of resident sizes counts shared libraries many times, so growth is set against this instead.
-        total = sum(process.memory_full_info().pss for process in first.processes())
+        total = peak = first.memory()
         first.process.terminate()
         stopping = time.monotonic()
         while first.going():
-            peak = max(peak, resident(first))
+            peak = max(peak, first.memory())
             time.sleep(0.05)
         print(f"{first.status()['replay_size']:,} transitions, {total / 1e9:.2f} GB in all processes")
-        print(
-            f"all at once: {time.monotonic() - stopping:.1f} s to exit, {(peak - plain) / total:+.1%} memory"
-        )
+        print(f"all at once: {time.monotonic() - stopping:.1f} s to exit, {peak / total - 1:+.1%} memory")
 
         updates = first.status()["updates"]
         settings = f"--set checkpoint.period_seconds={PERIOD_SECONDS} --set learner.report_period_updates=1"
@@ -54,13 +42,13 @@ def main() -> None:
             origin = second.metrics("train")[-1]["seconds"]
             offset, peak, known, starts = second.status()["seconds"] - time.monotonic(), 0, {"00000001"}, []
             while time.monotonic() + offset < origin + MEASURED_SECONDS:
-                peak = max(peak, resident(second))
+                peak = max(peak, second.memory())
                 if new := {folder.name for folder in second.directory.glob("checkpoints/0*")} - known:
                     known |= new
                     starts.append(
                         time.monotonic() + offset - 1
                     )  # The learner is asked before a folder is made.
-                time.sleep(0.1)
+                time.sleep(0.2)
             rows = [
                 (row["seconds"], row["updates"])
                 for row in second.metrics("train")
@@ -76,7 +64,7 @@ def main() -> None:
     calm_rate = (counts[-1] - counts[0] - affected) / (seconds[-1] - seconds[0] - window)
     lost = (window - affected / calm_rate) / len(starts)
     print(f"{len(starts)} checkpoints at {calm_rate:.1f} updates/s: each costs {lost:.2f} s of learning,")
-    print(f"which is {lost / 60:.1%} at one a minute; {(peak - plain) / total:+.1%} memory at the peak")
+    print(f"which is {lost / 60:.1%} at one a minute; {peak / total - 1:+.1%} memory at the peak")
 
 
 if __name__ == "__main__":

@@ -53,6 +53,14 @@ class Run:
         first, last = self.metrics("warmup")[0], self.metrics("train")[-2]
         return (last[counter] - first[counter]) / (last["seconds"] - first["seconds"])
 
+    def memory(self) -> int:
+        """Of all its processes, with each shared page counted once (PSS)."""
+        total = 0
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error):
+                total += process.memory_full_info().pss
+        return total
+
     def processes(self) -> list[psutil.Process]:
         try:
             driver = psutil.Process(self.process.pid)

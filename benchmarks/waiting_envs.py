@@ -1,24 +1,101 @@
-"""Steps per second of a whole run on 32 environments that each wait 20 ms a step. 1,600 is the limit.
+"""Steps per second of whole runs on environments that only wait, 20 ms a step.
 
-Usage: python benchmarks/waiting_envs.py
+Usage: python benchmarks/waiting_envs.py one       32 environments in one actor; 1,600 is the limit
+       python benchmarks/waiting_envs.py scaling   1 to 16 actors, with one environment each
+       python benchmarks/waiting_envs.py delay     4 actors on another host, near and 5 ms away (needs root)
 """
 
+import json
+import sys
+import tempfile
 import time
+from collections.abc import Callable
+from pathlib import Path
 
 import gymnasium
+import numpy as np
+
+ENV = f"--env {Path(__file__).absolute()}:Waiting --set eval.max_episode_steps=100"
+# So little learning that two cores are enough for it and for 16 actors.
+LIGHT = f"{ENV} --steps 1e9 --set replay.min_size=100 --set replay.samples_per_insert=4"
+LIGHT += " --set eval.period_steps=1e9"
+MEASURED_SECONDS = 15
 
 
-def make() -> gymnasium.Env:
-    return gymnasium.wrappers.TransformReward(
-        gymnasium.make("CartPole-v1"), lambda reward: time.sleep(0.02) or reward
-    )
+class Waiting(gymnasium.Env):
+    """Episodes of 200 steps. It pays for the action that names the sign of the first number."""
+
+    observation_space = gymnasium.spaces.Box(-1, 1, (4,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple:
+        super().reset(seed=seed)
+        self._states, self._time = self.np_random.uniform(-1, 1, (201, 4)).astype(np.float32), 0
+        return self._states[0], {}
+
+    def step(self, action: int) -> tuple:
+        time.sleep(0.02)
+        self._time += 1
+        reward = float(action == (self._states[self._time - 1, 0] > 0))
+        return self._states[self._time], reward, False, self._time == 200, {}
+
+
+def steady_rate(status: Callable[[], dict], workers: int) -> float:
+    """The slope of the steps over time, once all workers are up and learning has begun."""
+    while sum(worker["ready"] for worker in status()["workers"]) < workers or not status()["updates"]:
+        time.sleep(0.2)
+    time.sleep(2)
+    points = set()
+    for _ in range(5 * MEASURED_SECONDS):
+        now = status()
+        points.add((now["seconds"], now["env_steps"]))
+        time.sleep(0.2)
+    return np.polyfit(*np.array(list(points)).T, 1)[0]
+
+
+def one() -> None:
+    from runs import train
+
+    with train(f"{ENV} --steps 40000 --set actors.envs_per_actor=32") as run:
+        run.wait()
+        print(f"{run.rate('env_steps'):,.0f} steps/s")
+
+
+def scaling() -> None:
+    from runs import train
+
+    rates = {}
+    for actors in (1, 2, 4, 8, 16):
+        with train(f"{LIGHT} --actors {actors} --set actors.envs_per_actor=1") as run:
+            rates[actors] = steady_rate(run.status, actors + 3)
+        print(f"{actors}: {rates[actors]:,.1f} steps/s, {rates[actors] / actors / rates[1]:.1%} of linear")
+
+
+def delay() -> None:
+    sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
+    import hosts
+
+    if reason := hosts.why_not():
+        raise SystemExit(reason)
+    rates = {}
+    for seconds in (0, 0.005):
+        with tempfile.TemporaryDirectory() as folder, hosts.Network(Path(folder)) as network:
+            head = network.add_host("head", checkout=True, RAY_AUTH_TOKEN="benchmark")
+            far = network.add_host("far", checkout=True, delay_seconds=seconds, RAY_AUTH_TOKEN="benchmark")
+            head.run("ray start --head --num-cpus=1 --include-dashboard=false")
+            far.run(f"ray start --address={head.address}:6379 --num-cpus=4")
+            head.start(
+                f"raybow train {LIGHT} --address auto --actors 4 --set actors.envs_per_actor=4 --out run >log"
+            )
+
+            def status(file: Path = head.home / "run/status.json") -> dict:
+                return json.loads(file.read_text()) if file.exists() else {"workers": []}
+
+            rates[seconds] = steady_rate(status, 7)
+            distant = sum(w["role"] == "actor" and w["address"] == far.address for w in status()["workers"])
+        print(f"{seconds * 1e3:g} ms each way, {distant} distant actors: {rates[seconds]:,.1f} steps/s")
+    print(f"{rates[0.005] / rates[0]:.1%} is kept")
 
 
 if __name__ == "__main__":
-    from runs import train
-
-    with train(
-        f"--env {__file__}:make --steps 40000 --set actors.envs_per_actor=32 --set eval.max_episode_steps=100"
-    ) as run:
-        run.wait()
-        print(f"{run.rate('env_steps'):,.0f} steps/s")
+    {"one": one, "scaling": scaling, "delay": delay}[sys.argv[1]]()

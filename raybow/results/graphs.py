@@ -61,6 +61,7 @@ def write_saved_model(network: Network, folder: Path) -> Model:
 def write_onnx(network: Network, file: Path) -> Model:
     tf2onnx, onnx, onnxruntime = (import_extra(name, "onnx") for name in ("tf2onnx", "onnx", "onnxruntime"))
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
+    import_extra("tf2onnx.handler", "onnx").tf_op("Erfc")(_Erfc)
     frozen, signature = _frozen(network)
     names = [spec.name for spec in signature]
     tensors = [tensor.name for tensor in (*frozen.inputs, *frozen.outputs)]
@@ -84,6 +85,17 @@ def write_onnx(network: Network, file: Path) -> Model:
             f"This network cannot be converted to ONNX: {error}\nTry --format savedmodel."
         ) from None
     return lambda inputs: session.run(_OUTPUTS, inputs)
+
+
+class _Erfc:
+    """Keras's GELU uses this operation, which ONNX lacks and tf2onnx does not rewrite."""
+
+    @classmethod
+    def version_9(cls, graph: Any, node: Any, **_: Any) -> None:
+        one = graph.make_const(f"{node.name}/one", np.array(1, np.float32))
+        erf = graph.make_node("Erf", node.input)
+        node.type = "Sub"
+        graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
 
 def _frozen(network: Network) -> tuple[Any, list[tf.TensorSpec]]:

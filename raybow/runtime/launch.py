@@ -62,9 +62,6 @@ def launch(
 
     def show(news: dict[str, Any]) -> None:
         nonlocal status
-        if signals.received() and "stopping" not in status:
-            tell("Stopping: writing a checkpoint. Press Ctrl-C again to exit at once.")
-            status = status | {"stopping": True}
         status = status | news
         directory.write_status(status)
         progress.show(status)
@@ -72,6 +69,9 @@ def launch(
     def beat(news: dict[str, Any]) -> None:
         for message in directory.take_news():
             tell(message)
+        if signals.received() and "stopping" not in status:
+            tell("Stopping: writing a checkpoint. Press Ctrl-C again to exit at once.")
+            news = news | {"stopping": True}
         show(news)
 
     def end(state: str, error: str | None = None) -> None:

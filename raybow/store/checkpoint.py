@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +17,16 @@ from raybow.store.segments import from_segment
 MANIFEST = "manifest.json"
 
 
-def checksum(content: bytes | memoryview) -> str:
-    return f"{len(content)}:{zlib.crc32(content):08x}"
+def checksum(pieces: Iterable[bytes]) -> str:
+    length = crc = 0
+    for piece in pieces:
+        length, crc = length + len(piece), zlib.crc32(piece, crc)
+    return f"{length}:{crc:08x}"
 
 
 def manifest_bytes(body: dict[str, Any]) -> bytes:
     body = {"format": FORMAT, **body}
-    return json.dumps({**body, "checksum": checksum(json.dumps(body).encode())}, indent=1).encode()
+    return json.dumps({**body, "checksum": checksum([json.dumps(body).encode()])}, indent=1).encode()
 
 
 class Checkpoint:
@@ -33,7 +36,7 @@ class Checkpoint:
         self.folder = folder
         try:
             manifest = json.loads((folder / MANIFEST).read_bytes())
-            intact = manifest.pop("checksum") == checksum(json.dumps(manifest).encode())
+            intact = manifest.pop("checksum") == checksum([json.dumps(manifest).encode()])
         except FileNotFoundError:
             raise Damaged(f"it has no {MANIFEST}, as when its writer was cut off") from None
         except (OSError, ValueError, KeyError, AttributeError, TypeError):
@@ -98,6 +101,6 @@ class Checkpoint:
             content = (self.folder.parent / name).read_bytes()
         except OSError as error:
             raise Damaged(f"{name} cannot be read ({error.strerror})") from None
-        if checksum(content) != checksums[name]:
+        if checksum([content]) != checksums[name]:
             raise Damaged(f"{name} does not match its checksum")
         return content

@@ -11,7 +11,7 @@ import numpy as np
 from raybow.common.errors import UsageError
 from raybow.common.messages import Chunk, Snapshot
 from raybow.store.checkpoint import MANIFEST, Checkpoint, checksum, manifest_bytes
-from raybow.store.files import Damaged, pack, write_whole, writing
+from raybow.store.files import Damaged, write_whole, writing
 from raybow.store.segments import to_segment
 
 Ask = Callable[..., Any]
@@ -106,9 +106,9 @@ class Checkpoints:
         return {}
 
     def _put(self, name: str, snapshot: Snapshot) -> str:
-        content = pack(snapshot)
-        write_whole(self._root / name, content)
-        return checksum(content)
+        write_whole(self._root / name, snapshot)
+        with writing(self._root / name), (self._root / name).open("rb") as file:
+            return checksum(iter(lambda: file.read(2**20), b""))
 
     def _folders(self) -> list[Path]:
         return sorted(folder for folder in self._root.glob("*") if folder.name.isdecimal())

@@ -1,14 +1,14 @@
 """What the policy expected along one episode of the latest evaluation, kept for the report."""
 
 from raybow.common.messages import Arrays, Snapshot
-from raybow.store.files import FORMAT, Damaged, pack, require_known_format, unpack, write_whole
+from raybow.store.files import FORMAT, Damaged, require_known_format, unpack, write_whole
 from raybow.store.run_directory import RunDirectory
 
 _NAME = "episode.npz"
 
 
 def write_episode(directory: RunDirectory, updates: int, episode: Arrays) -> None:
-    content = pack(Snapshot({"format": FORMAT, "updates": updates}, episode))
+    content = Snapshot({"format": FORMAT, "updates": updates}, episode)
     write_whole(directory.path / _NAME, content, durable=False)
 
 

@@ -8,6 +8,7 @@ import os
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -44,14 +45,14 @@ def writing(path: Path) -> Iterator[None]:
         ) from None
 
 
-def write_whole(path: Path, content: bytes | memoryview, *, durable: bool = True) -> None:
+def write_whole(path: Path, content: bytes | Snapshot, *, durable: bool = True) -> None:
     """Replaces a file atomically. A `durable` one also outlives a power cut."""
     partial = path.with_name(f".{path.name}.partial")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
-                file.write(content)
+                _pack(content, file) if isinstance(content, Snapshot) else file.write(content)
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())
@@ -66,12 +67,10 @@ def write_whole(path: Path, content: bytes | memoryview, *, durable: bool = True
                 os.close(folder)
 
 
-def pack(snapshot: Snapshot) -> memoryview:
+def _pack(snapshot: Snapshot, file: BinaryIO) -> None:
     """An `.npz` archive: `values` holds JSON as bytes, and the arrays are under `arrays/`."""
-    buffer = io.BytesIO()
     values = np.frombuffer(json.dumps(snapshot.values).encode(), np.uint8)
-    np.savez(buffer, allow_pickle=False, values=values, **prefixed("arrays/", snapshot.arrays))
-    return buffer.getbuffer()
+    np.savez(file, allow_pickle=False, values=values, **prefixed("arrays/", snapshot.arrays))
 
 
 def unpack(content: bytes) -> Snapshot:

@@ -51,7 +51,7 @@ class Mirror:
 
     def upload(self) -> Iterable[None]:
         """Sends what has changed, and yields before each step. Old files go when all new are there."""
-        manifests = [name for name in self._listing() if name.endswith(MANIFEST)]
+        manifests = sorted(name for name in self._listing() if name.endswith(MANIFEST))
         # Listed after the manifests, so all that those name is among them.
         others = [name for name in self._listing() if not name.endswith(MANIFEST)]
         for name in others + manifests:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from raybow.common.architecture import Architecture
 from raybow.common.errors import UsageError
 from raybow.common.messages import Arrays, Snapshot, Weights
-from raybow.store.files import FORMAT, Damaged, pack, require_known_format, unpack, write_whole
+from raybow.store.files import FORMAT, Damaged, require_known_format, unpack, write_whole
 from raybow.store.run_directory import RunDirectory
 
 
@@ -59,7 +59,7 @@ class PolicyWriter:
             "updates": weights.version[1],
             "eval_return": eval_return,
         }
-        content = pack(Snapshot(values, weights.arrays))
+        content = Snapshot(values, weights.arrays)
         if eval_return is not None and (self._best is None or eval_return >= self._best):
             write_whole(self._directory.path / _name("best"), content)
             self._best = eval_return

@@ -51,12 +51,14 @@ def test_a_run_resumes_from_its_uri_on_a_machine_that_has_nothing_of_it(tmp_path
 def test_an_upload_cut_at_any_step_leaves_a_whole_checkpoint(tmp_path):
     local, remote = tmp_path / "local", tmp_path / "remote"
     mirror, numbers = Mirror(fsspec.filesystem("file"), str(remote), local), []
+    told = []
     raybow.train(env=Signpost, steps=500, out=local, inline=True, overrides=SMALL | {"replay.capacity": 400})
     list(mirror.upload())
     raybow.resume(local, env=Signpost, steps=1_500, inline=True)
     for _ in mirror.upload():
-        numbers.append(Checkpoints(remote).open(lambda _: None).folder.name)
+        numbers.append(Checkpoints(remote).open(told.append).folder.name)
     assert len(set(numbers)) == 3
+    assert not any("without that part" in message for message in told)
     files = [{p.relative_to(root) for p in root.rglob("[!.]*")} for root in (local, remote)]
     assert files[0] == files[1]
 

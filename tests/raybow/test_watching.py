@@ -12,7 +12,11 @@ from raybow.store.events import EventWriter
 from toolbox import SMALL, metrics, status
 from toy_envs import Signpost, Sluggish
 
-SETTINGS = SMALL | {"learner.report_period_updates": 64, "eval.period_steps": 400}
+SETTINGS = SMALL | {
+    "learner.report_period_updates": 64,
+    "eval.period_steps": 400,
+    "learner.publish_period_updates": 64,
+}
 # Every worker imports this, and slows down the function that a file beside it names.
 BRAKES = """
 import importlib.machinery, pathlib, sys, time

@@ -81,7 +81,7 @@ class Network:
     """`folder/shared` is at `SHARED` on every host."""
 
     def __init__(self, folder):
-        self.folder, self.hosts = folder, []
+        self.folder, self.hosts, self._cables = folder, [], []
         self.shared = folder / "shared"
         self.shared.mkdir(parents=True)
         self.shared.chmod(0o777)
@@ -108,13 +108,34 @@ class Network:
         return self
 
     def __exit__(self, *_):
+        for cable in self._cables:
+            cable.communicate()
         for namespace in (*self.hosts, self.outer):
             namespace.power_off()
 
-    def add_host(self, name, *, checkout, **variables):
-        """Without `checkout`, the host sees neither this repository nor its virtual environment."""
+    def add_host(self, name, *, checkout, delay_seconds=None, **variables):
+        """Without `checkout`, the host sees neither this repository nor its virtual environment.
+
+        With `delay_seconds`, each packet to or from the host is held for that long.
+        """
         self.hosts.append(Host(self, name, f"10.77.0.{len(self.hosts) + 10}", checkout, variables))
+        self._plug_in(self.hosts[-1], name, delay_seconds)
         return self.hosts[-1]
+
+    def _plug_in(self, host, name, delay_seconds):
+        # From outside every namespace of processes, where the host's process has its number.
+        outer = ["nsenter", f"--target={self.outer.pid}", "--net"]
+        if delay_seconds is None:
+            cable = f"ip link add {name} type veth peer name eth0"
+        else:
+            script = Path(__file__).with_name("slow_cable.py")
+            command = [*outer, sys.executable, script, name, "eth0", str(delay_seconds)]
+            self._cables.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+            assert self._cables[-1].stdout.readline()
+            cable = ""
+        plug = f"{cable}\nip link set eth0 netns {host.pid}; ip link set {name} master bridge up"
+        subprocess.run([*outer, "sh", "-ec", plug], check=True)
+        host.as_root(f"ip address add {host.address}/24 dev eth0; ip link set eth0 up")
 
 
 class Host(_Namespace):
@@ -165,11 +186,6 @@ class Host(_Namespace):
             umount --lazy /mnt/hosts /mnt/checkout
         """
         super().__init__(network.outer.enter, setup)
-        # From outside every namespace of processes, where this host's process has that number.
-        link = f"ip link add {name} type veth peer name eth0 netns {self.pid}\n"
-        link += f"ip link set {name} master bridge up"
-        subprocess.run(["nsenter", f"--target={network.outer.pid}", "--net", "sh", "-ec", link], check=True)
-        self.as_root(f"ip address add {address}/24 dev eth0; ip link set eth0 up")
 
     def write(self, name, text, mode=0o644):
         """A file in the user's home."""
