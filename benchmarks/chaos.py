@@ -12,7 +12,7 @@ import time
 from collections import defaultdict
 from statistics import fmean
 
-from runs import Row, train
+from runs import Row, family, train
 
 RECIPE = "minatar --env MinAtar/Breakout-v0"
 PERIOD_SECONDS, KILLS = 20, 30
@@ -36,7 +36,7 @@ def chaos(seed: str = "0") -> None:
         kills = 0
         while run.going():
             status, now = run.status(), time.monotonic()
-            seen.update(run.processes())
+            seen.update(family(run.process))
             if kills < KILLS and now >= start + PERIOD_SECONDS * (kills + 0.5):
                 victim = rng.choice([worker for worker in status["workers"] if worker["ready"]])
                 os.kill(victim["pid"], signal.SIGKILL)

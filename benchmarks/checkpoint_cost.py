@@ -10,7 +10,7 @@ Usage: python benchmarks/checkpoint_cost.py
 import time
 
 import numpy as np
-from runs import Run, train
+from runs import Run, memory, train
 
 STORED = 200_000
 PERIOD_SECONDS, AFFECTED_SECONDS, MEASURED_SECONDS = 15, 5, 120
@@ -25,11 +25,11 @@ def main() -> None:
     sizes = f"--set replay.capacity={STORED + 2_000} --set replay.min_size={STORED}"
     with train(f"atari --actors 2 {sizes} --set checkpoint.period_seconds=1e9") as first:
         learn_a_while(first, 250)
-        total = peak = first.memory()
+        total = peak = memory(first.process)
         first.process.terminate()
         stopping = time.monotonic()
         while first.going():
-            peak = max(peak, first.memory())
+            peak = max(peak, memory(first.process))
             time.sleep(0.05)
         print(f"{first.status()['replay_size']:,} transitions, {total / 1e9:.2f} GB in all processes")
         print(f"all at once: {time.monotonic() - stopping:.1f} s to exit, {peak / total - 1:+.1%} memory")
@@ -42,7 +42,7 @@ def main() -> None:
             origin = second.metrics("train")[-1]["seconds"]
             offset, peak, known, starts = second.status()["seconds"] - time.monotonic(), 0, {"00000001"}, []
             while time.monotonic() + offset < origin + MEASURED_SECONDS:
-                peak = max(peak, second.memory())
+                peak = max(peak, memory(second.process))
                 if new := {folder.name for folder in second.directory.glob("checkpoints/0*")} - known:
                     known |= new
                     starts.append(

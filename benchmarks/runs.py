@@ -53,20 +53,22 @@ class Run:
         first, last = self.metrics("warmup")[0], self.metrics("train")[-2]
         return (last[counter] - first[counter]) / (last["seconds"] - first["seconds"])
 
-    def memory(self) -> int:
-        """Of all its processes, with each shared page counted once (PSS)."""
-        total = 0
-        for process in self.processes():
-            with contextlib.suppress(psutil.Error):
-                total += process.memory_full_info().pss
-        return total
 
-    def processes(self) -> list[psutil.Process]:
-        try:
-            driver = psutil.Process(self.process.pid)
-            return [driver, *driver.children(recursive=True)]
-        except psutil.NoSuchProcess:
-            return []
+def family(process: subprocess.Popen) -> list[psutil.Process]:
+    try:
+        parent = psutil.Process(process.pid)
+        return [parent, *parent.children(recursive=True)]
+    except psutil.NoSuchProcess:
+        return []
+
+
+def memory(process: subprocess.Popen) -> int:
+    """Of a process and its descendants, with each shared page counted once (PSS)."""
+    total = 0
+    for member in family(process):
+        with contextlib.suppress(psutil.Error):
+            total += member.memory_full_info().pss
+    return total
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-from runs import Run, train
+from runs import Run, family, train
 
 CAPACITY = 20_000
 SAMPLE_SECONDS = 5
@@ -23,7 +23,7 @@ def memory(run: Run) -> dict[str, int]:
         run.process.pid: "driver"
     }
     sizes = {}
-    for process in run.processes():
+    for process in family(run.process):
         sizes[f"{roles.get(process.pid, process.name())} {process.pid}"] = process.memory_info().rss
         if process.name() == "raylet":
             files = [fd for fd in Path(f"/proc/{process.pid}/fd").iterdir() if "plasma" in str(fd.readlink())]

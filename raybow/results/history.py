@@ -35,7 +35,7 @@ class History(NamedTuple):
 def read_history(location: Location) -> History:
     with for_reading(location) as run:
         status, settings = run.read_status(), flatten(run.read_config().to_dict())
-        names = {False: (*_COUNTS, *_TRAINING), True: (*_COUNTS, "eval_return")}
+        names = {False: (*_COUNTS, *_TRAINING), True: (*_COUNTS, "eval_return", "policy_env_steps")}
         parts = {is_eval: [np.empty((0, len(columns)))] for is_eval, columns in names.items()}
         lines = run.metrics_lines()
         try:
@@ -50,4 +50,6 @@ def read_history(location: Location) -> History:
         training, evaluations = (
             dict(zip(names[is_eval], np.concatenate(parts[is_eval]).T, strict=True)) for is_eval in names
         )
+        # An evaluation ends some steps after its weights were made.
+        evaluations["env_steps"] = np.fmin(evaluations["env_steps"], evaluations.pop("policy_env_steps"))
         return History(run.location, settings, status, training, evaluations, read_episode(run))

@@ -23,6 +23,7 @@ def curve_plot(curves: list[Curve], x_label: str, *, from_zero: bool) -> str:
         axes.plot(x, y, style, color=colour(number), linewidth=1.4, marker="." if len(x) < 12 else None)
         if band is not None:
             axes.fill_between(x, *band, color=colour(number), alpha=0.18, linewidth=0)
+    axes.set_xlim(left=0)
     if from_zero:
         axes.set_ylim(0, 1.1 * axes.dataLim.y1 if axes.dataLim.y1 > 0 else 1)
     return _svg(axes)

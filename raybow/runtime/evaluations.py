@@ -24,6 +24,7 @@ class Evaluations:
         self._queued: SharedWeights | None = None
         self._playing: SharedWeights | None = None
         self._last: SharedWeights | None = None
+        self._steps: dict[tuple[int, int], int] = {}  # of the run, when a version was handed over
         self._answer_due = False
 
     @property
@@ -32,6 +33,8 @@ class Evaluations:
 
     def hand_over(self, weights: SharedWeights, *, last: bool = False) -> None:
         self._queued = weights
+        self._steps = {v: n for v, n in self._steps.items() if self._playing and v == self._playing.version}
+        self._steps[weights.version] = self._ledger.counters.env_steps
         if last:
             self._last = weights
 
@@ -60,7 +63,7 @@ class Evaluations:
             if report.evaluation is None:
                 return
             evaluator.failures = []
-            mean = self._ledger.evaluated(report.evaluation)
+            mean = self._ledger.evaluated(report.evaluation, self._steps[report.evaluation.weights.version])
             self._supervisor.expect(None, self._archivist.keep_policy(report.evaluation.weights, mean))
             self.target_reached |= self._target is not None and mean >= self._target
             self.last_is_done |= self._playing is self._last

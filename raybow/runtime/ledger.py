@@ -122,12 +122,13 @@ class Ledger:
         )
         self._warn_of_clipping()
 
-    def evaluated(self, evaluation: Evaluation) -> float:
+    def evaluated(self, evaluation: Evaluation, env_steps: int) -> float:
         (returns, _, episode), updates = evaluation.played, evaluation.weights.version[1]
         mean = self.counters.eval_return = fmean(returns)
         if episode is not None:
             write_episode(self._directory, updates, episode)
-        self._write("eval", {"eval_return": mean, "returns": returns, "policy_updates": updates})
+        age = {"policy_updates": updates, "policy_env_steps": env_steps}
+        self._write("eval", {"eval_return": mean, "returns": returns, **age})
         return mean
 
     def status(self) -> dict[str, Any]:
