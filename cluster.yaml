@@ -18,17 +18,17 @@ auth:
 
 # Copied by `ray up`. Run that again after a change to the checkout.
 file_mounts:
-  ~/raybow: .
+  ~/raybow-checkout: .
 rsync_exclude: ["**/.git", "**/.venv"]
 rsync_filter: [.gitignore]
 
 setup_commands:
-  - sh ~/raybow/cluster/install.sh
+  - sh ~/raybow-checkout/cluster/install.sh
   # What your environment needs goes here, as in:
   # - ~/raybow-venv/bin/pip install my-simulator
 
 head_start_ray_commands:
-  - sh ~/raybow/cluster/start.sh head
+  - sh ~/raybow-checkout/cluster/start.sh head
 
 worker_start_ray_commands:
-  - sh ~/raybow/cluster/start.sh worker $RAY_HEAD_IP
+  - sh ~/raybow-checkout/cluster/start.sh worker $RAY_HEAD_IP

@@ -120,7 +120,7 @@ class Actor:
         if self._steps is None:
             return actions, explored, self._envs.reset()
         if (self._steps.step_type != StepType.LAST.value).any():
-            best = self._choose(self._stacks, self._network.draw_noise(self._rng, self._envs.size)).numpy()
+            best = self._choose(self._stacks, self._network.draw_noise(self._rng, self._envs.size))[0].numpy()
             legal = self._steps.observation.get(MASK, self._all_legal).reshape(self._all_legal.shape)
             first = self._steps.step_type == StepType.FIRST.value
             actions = self._exploration.choose(self._rng, progress, best, legal, first)

@@ -78,7 +78,7 @@ class Evaluator:
         active = counted.copy()
         returns, lengths = np.zeros(self._envs.size), np.zeros(self._envs.size, int)
         breaks = np.zeros(self._envs.size, int)
-        ended, notes = np.zeros(self._envs.size, bool), EpisodeNotes(self._agent)
+        cut_off, notes = 0, EpisodeNotes(self._agent)
         while active.any():
             first = steps.step_type == StepType.FIRST.value
             stacks = push_frames(stacks, steps.observation, first, self._network.architecture.frame_stack)
@@ -93,8 +93,9 @@ class Evaluator:
             active = active & (breaks < _MOST_TRIES)
             returns = np.where(broken & active, 0, returns + np.where(active, steps.reward, 0))
             lengths = np.where(broken, 0, lengths + active)
-            ended |= active & (steps.step_type == StepType.LAST.value)
-            active &= ~ended & (lengths < self._config.max_episode_steps)
+            active &= steps.step_type != StepType.LAST.value
+            cut_off += int((active & (lengths >= self._config.max_episode_steps)).sum())
+            active &= lengths < self._config.max_episode_steps
             yield
         episode = notes.arrays(self._network.support().numpy())
-        return Played(returns[counted].tolist(), int((counted & ~ended).sum()), episode)
+        return Played(returns[counted].tolist(), cut_off, episode)

@@ -31,7 +31,7 @@ class ActReport(NamedTuple):
 
 class Played(NamedTuple):
     returns: list[float]
-    cut_off: int  # episodes that did not end by themselves
+    cut_off: int  # episodes that reached the limit of steps
     episode: Arrays | None  # the notes on the first
 
 

@@ -26,7 +26,10 @@ def main(preset: str, *assignments: str) -> None:
     from raybow.learner.update import Batches, Updater
 
     started = time.monotonic()
-    network, updates = Network(plan.architecture), plan.config.learner.block_updates
+    network, updates = (
+        Network(plan.architecture, 0, plan.config.learner.precision),
+        plan.config.learner.block_updates,
+    )
     updater = Updater(plan.config.agent, network, updates)
     traced = time.monotonic()
     updater.compile()

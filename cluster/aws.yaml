@@ -36,7 +36,7 @@ available_node_types:
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 100, VolumeType: gp3}}]
 
 file_mounts:
-  ~/raybow: .
+  ~/raybow-checkout: .
 rsync_exclude: ["**/.git", "**/.venv"]
 rsync_filter: [.gitignore]
 
@@ -44,7 +44,7 @@ setup_commands:
   # Images differ in their Python, so every node gets the same one.
   - test -x ~/uv/bin/uv || python3 -m pip install --target ~/uv uv
   - ~/uv/bin/uv python install 3.11.13
-  - PYTHON=$(~/uv/bin/uv python find 3.11.13) sh ~/raybow/cluster/install.sh
+  - PYTHON=$(~/uv/bin/uv python find 3.11.13) sh ~/raybow-checkout/cluster/install.sh
   # boto3 is for the autoscaler, and s3fs for `--out s3://...`.
   - ~/raybow-venv/bin/uv pip install --python ~/raybow-venv/bin/python boto3 s3fs
 # Without these, Ray would add its defaults, which install its own wheels.
@@ -52,7 +52,7 @@ head_setup_commands: []
 worker_setup_commands: []
 
 head_start_ray_commands:
-  - sh ~/raybow/cluster/start.sh head
+  - sh ~/raybow-checkout/cluster/start.sh head
 
 worker_start_ray_commands:
-  - sh ~/raybow/cluster/start.sh worker $RAY_HEAD_IP
+  - sh ~/raybow-checkout/cluster/start.sh worker $RAY_HEAD_IP

@@ -9,7 +9,7 @@ from raybow.common.config import BUILT_IN_TORSOS, Config
 from raybow.common.errors import UsageError
 from raybow.common.specs import Entry, EnvSpec
 
-_SMALLEST_SIDE = {"minatar": 3, "nature": 36}
+_SMALLEST_SIDE = {"minatar": 3, "nature": 36, "impala": 3}
 _LARGEST_SIDE = 128
 _SMALLEST_GREY_IMAGE = 16
 
@@ -61,6 +61,7 @@ class Architecture(BaseModel):
     noisy: bool
     noisy_hidden: bool
     noise_scale: float
+    pooled_features: bool = False
     keras_torso: dict[str, Any] | None = None
     """A user's torso as Keras describes it, so that a stored policy loads without the user's file."""
 
@@ -75,6 +76,7 @@ class Architecture(BaseModel):
             torso=network.torso,
             hidden=network.hidden,
             layer_norm=network.layer_norm,
+            pooled_features=network.pooled_features,
             atoms=agent.atoms if agent.distributional else 1,
             dueling=agent.dueling,
             noisy=agent.noisy,
@@ -93,7 +95,7 @@ class Architecture(BaseModel):
 
     @property
     def large_convolutions(self) -> bool:
-        return any(self.torso_of(entry) == "nature" for entry in self.spec.inputs)
+        return any(self.torso_of(entry) in ("nature", "impala") for entry in self.spec.inputs)
 
 
 def _require_images(spec: EnvSpec, torso: str) -> None:

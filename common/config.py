@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-BUILT_IN_TORSOS = ("auto", "mlp", "minatar", "nature")
+BUILT_IN_TORSOS = ("auto", "mlp", "minatar", "nature", "impala")
 MOST_ACTORS = 4096
 
 
@@ -136,7 +136,9 @@ class NetworkConfig(Section):
     hidden: Annotated[tuple[Annotated[Count, Field(le=16_384)], ...], BeforeValidator(_sizes)] = (128, 128)
     """Sizes of the dense layers after the torso."""
     torso: str = "auto"
-    """`mlp`, `minatar`, `nature`, `file.py:name`, or `auto` to choose for each entry by its shape."""
+    """`mlp`, `minatar`, `nature`, `impala`, `file.py:name`, or `auto` to go by each entry's shape."""
+    pooled_features: bool = False
+    """The `minatar` torso also gives each filter's highest response, wherever on the grid that is."""
     layer_norm: bool = True
     """Normalise each dense layer before its ReLU."""
 
@@ -193,6 +195,8 @@ class LearnerConfig(Section):
     """Updates between lines in `metrics.jsonl`."""
     threads: Count | Auto = "auto"
     """CPU threads for the update. `auto`: 1, and 1 for the target network; every core for large images."""
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """Of the learner's convolutions and hidden products. Weights, heads and the loss stay float32."""
     gpu: bool | Auto = "auto"
     """Ask Ray for a GPU to learn on. `auto` does so if there is one."""
     gpu_share: float = Field(default=1.0, ge=1e-3, le=1)

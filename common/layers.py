@@ -40,6 +40,11 @@ def _product(
     return x @ kernel, gradient
 
 
+def _times(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """Multiplies in the precision of `x`, and gives float32."""
+    return tf.cast(_product(x, tf.cast(kernel, x.dtype)), tf.float32)
+
+
 class Dense:
     """A linear layer, with the factorised noise of Fortunato et al. (2018) if it has a `noise_scale`."""
 
@@ -61,7 +66,7 @@ class Dense:
         """`noise` is `[noise_size]` for a draw that a batch shares, or `[B, noise_size]` for one a row."""
         kernel, bias = (tf.convert_to_tensor(self.variables[name]) for name in ("kernel", "bias"))
         if noise is None:
-            return lambda x: _product(x, kernel) + bias
+            return lambda x: _times(x, kernel) + bias
         before, after = noise[..., : self._inputs], noise[..., self._inputs :]
         sigma = self.variables["kernel_sigma"]
         noisy_bias = bias + self.variables["bias_sigma"] * after
@@ -70,7 +75,7 @@ class Dense:
         # A shared draw folds into the weights, which halves the matrix products.
         before, after = _computed(before), _computed(after)
         noisy_kernel = _computed(kernel + sigma * (before[:, None] * after))
-        return lambda x: _product(x, noisy_kernel) + noisy_bias
+        return lambda x: _times(x, noisy_kernel) + noisy_bias
 
 
 class LayerNorm:
@@ -99,8 +104,34 @@ class Convolution:
         }
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        convolved = tf.nn.conv2d(x, self.variables["kernel"], self._stride, "VALID")
-        return tf.nn.relu(tf.nn.bias_add(convolved, self.variables["bias"]))
+        return tf.nn.relu(self.linear(x, "VALID"))
+
+    def linear(self, x: tf.Tensor, padding: str) -> tf.Tensor:
+        kernel, bias = (tf.cast(self.variables[name], x.dtype) for name in ("kernel", "bias"))
+        return tf.nn.bias_add(tf.nn.conv2d(x, kernel, self._stride, padding), bias)
+
+
+class ResidualStage:
+    """A convolution, a pooling to half the size, and two residual blocks (Espeholt et al., 2018)."""
+
+    def __init__(self, rng: np.random.Generator, shape: tuple[int, ...], filters: int, last: bool) -> None:
+        height, width, channels = shape
+        self._last = last
+        self.shape = (-(-height // 2), -(-width // 2), filters)
+        self._layers = [
+            Convolution(rng, (height, width, inputs), filters, 3, 1) for inputs in (channels, *[filters] * 4)
+        ]
+        self.variables = {
+            f"{number}/{name}": variable
+            for number, layer in enumerate(self._layers)
+            for name, variable in layer.variables.items()
+        }
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        x = tf.nn.max_pool2d(self._layers[0].linear(x, "SAME"), 3, 2, "SAME")
+        for first, second in (self._layers[1:3], self._layers[3:]):
+            x += second.linear(tf.nn.relu(first.linear(tf.nn.relu(x), "SAME")), "SAME")
+        return tf.nn.relu(x) if self._last else x
 
 
 class PatchConvolution(Convolution):
@@ -111,7 +142,7 @@ class PatchConvolution(Convolution):
         offsets = [(i, j) for i in range(self._side) for j in range(self._side)]
         patches = tf.concat([x[:, i : i + height, j : j + width] for i, j in offsets], axis=-1)
         kernel = tf.reshape(self.variables["kernel"], [-1, filters])
-        convolved = _product(tf.reshape(patches, [-1, kernel.shape[0]]), kernel)
+        convolved = _times(tf.reshape(patches, [-1, kernel.shape[0]]), kernel)
         # Rows as short as the filters are too short to vectorise.
         rows = tf.reshape(convolved, [-1, height * width * filters])
         bias = _computed(tf.reshape(tf.broadcast_to(self.variables["bias"], self.shape), [-1]))

@@ -1,6 +1,7 @@
 """The Rainbow network: input scaling, a torso, noisy dense layers and dueling heads over atoms."""
 
 from collections.abc import Callable
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import tensorflow as tf
 
 from raybow.common import seeding
 from raybow.common.architecture import Architecture
+from raybow.common.calls import Traced
 from raybow.common.inputs import Input
 from raybow.common.layers import Dense, LayerNorm
 from raybow.common.saver import GlobalVariableSaver
@@ -17,12 +19,16 @@ from raybow.common.torsos import BuiltInTorso, KerasTorso, Torso
 Stacks = dict[str, tf.Tensor]
 """`[B, stack, *entry.shape]` for each entry."""
 
+# The signed roots of a normal distribution's quantiles. Picking among them is much faster than drawing.
+_QUANTILES = np.array([NormalDist().inv_cdf((k + 0.5) / 4096) for k in range(4096)], np.float32)
+_NOISE = np.copysign(np.sqrt(np.abs(_QUANTILES)), _QUANTILES)
+
 
 class Network:
     """`variables` holds all that decides its values: weights, input scaling and the support's bounds."""
 
-    def __init__(self, architecture: Architecture, seed: int = 0) -> None:
-        self.architecture = architecture
+    def __init__(self, architecture: Architecture, seed: int = 0, precision: str = "float32") -> None:
+        self.architecture, self.precision = architecture, precision
         rng = seeding.generator(seed, "weights")
         spec, atoms = architecture.spec, architecture.atoms
         self._inputs = {
@@ -30,8 +36,11 @@ class Network:
             for entry in spec.inputs
         }
         shapes = {name: prepared.shape for name, prepared in self._inputs.items()}
-        kind = KerasTorso if architecture.custom_torso else BuiltInTorso
-        self.torso: Torso = kind(architecture, shapes, rng)
+        self.torso: Torso = (
+            KerasTorso(architecture, shapes, rng)
+            if architecture.custom_torso
+            else BuiltInTorso(architecture, shapes, rng, precision)
+        )
 
         noise_scale = architecture.noise_scale if architecture.noisy else None
         self._dense: dict[str, Dense] = {}
@@ -63,8 +72,7 @@ class Network:
         self.saver = GlobalVariableSaver("network", self.variables)
 
     def draw_noise(self, rng: np.random.Generator, *shape: int) -> np.ndarray:
-        normal = rng.standard_normal((*shape, self.noise_size), np.float32)
-        return np.copysign(np.sqrt(np.abs(normal)), normal)
+        return _NOISE.take(rng.integers(len(_NOISE), size=(*shape, self.noise_size), dtype=np.uint16))
 
     def with_noise(self, noise: tf.Tensor | None) -> Callable[[Stacks], tf.Tensor]:
         """The function from observations to `[B, actions, atoms]` logits, under one draw of the noise."""
@@ -78,10 +86,10 @@ class Network:
         def logits(observations: Stacks) -> tf.Tensor:
             x = self.torso({name: prepare(observations[name]) for name, prepare in self._inputs.items()})
             for name, dense in layers.items():
-                x = dense(x)
+                x = dense(tf.cast(x, self.precision))
                 x = tf.nn.relu(self._norms[name](x) if self._norms else x)
             actions, atoms = self.architecture.spec.actions.count, self.architecture.atoms
-            x = tf.reshape(head(x), [-1, actions + self.architecture.dueling, atoms])
+            x = tf.reshape(head(tf.cast(x, tf.float32)), [-1, actions + self.architecture.dueling, atoms])
             if not self.architecture.dueling:
                 return x
             advantages, value = tf.split(x, [actions, 1], axis=1)
@@ -108,11 +116,11 @@ class Network:
         for name, prepared in self._inputs.items():
             prepared.adapt(observations[name])
 
-    def trace(self, function: Callable[..., Any], *signature: Any) -> Callable[..., Any]:
+    def trace(self, function: Callable[..., Any], *signature: Any) -> Traced:
         """A function that uses this network, as a graph for exactly that signature."""
         # On a CPU, oneDNN's large convolutions beat XLA's. Everything else is faster under XLA.
         jit = self.on_gpu or not self.architecture.large_convolutions
-        return tf.function(function, jit_compile=jit, autograph=False).get_concrete_function(*signature)
+        return Traced(function, *signature, jit=jit)
 
     def signature(self, batch: int | None = None) -> dict[str, tf.TensorSpec]:
         stack = self.architecture.frame_stack

@@ -9,17 +9,20 @@ import tensorflow as tf
 
 from raybow.common.architecture import Architecture
 from raybow.common.errors import UsageError, user_traceback
-from raybow.common.layers import Convolution, PatchConvolution
+from raybow.common.layers import Convolution, PatchConvolution, ResidualStage
 from raybow.common.user_code import load_object
 
 Shapes = dict[str, tuple[int, ...]]
 
 # Filters, side and stride, as in Young and Tian (2019) and Mnih et al. (2015).
-_CONVOLUTIONS: dict[str, list[tuple[type[Convolution], int, int, int]]] = {
+_CONVOLUTIONS: dict[str, list[tuple[Any, ...]]] = {
     "mlp": [],
     "minatar": [(PatchConvolution, 16, 3, 1)],
     "nature": [(Convolution, 32, 8, 4), (Convolution, 64, 4, 2), (Convolution, 64, 3, 1)],
+    "impala": [(ResidualStage, 16, False), (ResidualStage, 32, False), (ResidualStage, 32, True)],
 }
+# A few pooled features stand beside a thousand others. With a gain, the dense layer heeds them in good time.
+_POOLED_GAIN = 8.0
 
 
 class Torso(Protocol):
@@ -32,26 +35,32 @@ class Torso(Protocol):
 class BuiltInTorso:
     """One encoder per entry, side by side."""
 
-    def __init__(self, architecture: Architecture, shapes: Shapes, rng: np.random.Generator) -> None:
+    def __init__(
+        self, architecture: Architecture, shapes: Shapes, rng: np.random.Generator, dtype: str
+    ) -> None:
         self.variables: dict[str, tf.Variable] = {}
-        self._encoders: dict[str, tuple[list[Convolution], int]] = {}
+        self.features = 0
+        self._dtype = dtype
+        self._encoders: dict[str, tuple[list[Any], int, bool]] = {}
         for entry in architecture.spec.inputs:
-            layers: list[Convolution] = []
-            shape = shapes[entry.name]
-            for depth, (kind, *sizes) in enumerate(_CONVOLUTIONS[architecture.torso_of(entry)]):
+            layers, shape, name = [], shapes[entry.name], architecture.torso_of(entry)
+            for depth, (kind, *sizes) in enumerate(_CONVOLUTIONS[name]):
                 layers.append(kind(rng, shape, *sizes))
                 shape = layers[-1].shape
                 self.variables |= {f"{entry.name}/{depth}/{k}": v for k, v in layers[-1].variables.items()}
-            self._encoders[entry.name] = layers, math.prod(shape)
-        self.features = sum(size for _, size in self._encoders.values())
+            pooled = architecture.pooled_features and name == "minatar"
+            self._encoders[entry.name] = layers, math.prod(shape), pooled
+            self.features += math.prod(shape) + pooled * shape[-1]
 
     def __call__(self, inputs: dict[str, tf.Tensor]) -> tf.Tensor:
         codes = []
-        for name, (layers, size) in self._encoders.items():
-            x = inputs[name]
+        for name, (layers, size, pooled) in self._encoders.items():
+            x = tf.cast(inputs[name], self._dtype)
             for layer in layers:
                 x = layer(x)
-            codes.append(tf.reshape(x, [-1, size]))
+            codes.append(tf.reshape(tf.cast(x, self._dtype), [-1, size]))
+            if pooled:
+                codes.append(tf.cast(_POOLED_GAIN * tf.reduce_max(x, axis=[1, 2]), self._dtype))
         return tf.concat(codes, axis=1)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
+from raybow.common.calls import Traced
 from raybow.common.network import Network
 from raybow.common.saver import GlobalVariableSaver
 
@@ -20,7 +21,7 @@ class WeightAverage:
                 latest = online.variables[name]
                 average.assign((1 - rate) * average + rate * latest if latest.dtype == tf.float32 else latest)
 
-        self._move = tf.function(move, autograph=False).get_concrete_function(tf.TensorSpec([]))
+        self._move = Traced(move, tf.TensorSpec([]))
 
     def follow(self, new_updates: int, all_updates: int) -> None:
         # A young run looks back over a tenth of its life at most, or the first weights would linger.

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from raybow.common.calls import Traced
 from raybow.common.config import AgentConfig
 from raybow.common.messages import Transitions
 from raybow.common.network import Network, Stacks, best_actions, legal_only
@@ -110,8 +111,8 @@ def priority_function(agent: AgentConfig, network: Network) -> Callable[[Transit
         )
         return rainbow_loss(network, logits_tm1, batch.a_tm1, targets).priorities
 
-    compiled = tf.function(priorities, autograph=False).get_concrete_function(batch_signature(network, None))
-    return lambda batch: compiled(batch).numpy()
+    compiled = Traced(priorities, batch_signature(network, None))
+    return lambda batch: compiled(batch)[0].numpy()
 
 
 def batch_signature(network: Network, size: int | None) -> Transitions:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from raybow.common.calls import Traced
 from raybow.common.config import AgentConfig
 from raybow.common.messages import Transitions
 from raybow.common.network import Network
@@ -54,7 +55,7 @@ class Updater:
 
     def __init__(self, agent: AgentConfig, online: Network, block_updates: int) -> None:
         self.online = online
-        self.target = Network(online.architecture)
+        self.target = Network(online.architecture, precision=online.precision)
         self._agent = agent
         self._shape = block_updates, agent.batch_size
         trainable = {name: variable for name, variable in online.variables.items() if variable.trainable}
@@ -80,25 +81,21 @@ class Updater:
         logits_t = tf.TensorSpec([block_updates, *self._logits_shape])
         self._foresee = online.trace(self._target_logits, self._signature, index, index)
         self._run = online.trace(self._updates, self._signature, logits_t, index, index)
-        self._record = tf.function(self._remember, autograph=False).get_concrete_function(
-            tf.TensorSpec([None, len(Measures._fields)])
-        )
-        self.adapt = tf.function(online.adapt, autograph=False).get_concrete_function(
-            self._signature.transitions.s_tm1
-        )
-        self._copy = tf.function(self._assign_target, autograph=False).get_concrete_function()
+        self._record = Traced(self._remember, tf.TensorSpec([None, len(Measures._fields)]))
+        self.adapt = Traced(online.adapt, self._signature.transitions.s_tm1)
+        self._copy = Traced(self._assign_target)
         self._copies = 0
 
     def compile(self) -> None:
         """Compiles now, by running no update at all, so that the first block is as quick as any other."""
         zeros = tf.nest.map_structure(lambda spec: tf.zeros(spec.shape, spec.dtype), self._signature)
         none = np.int32(0)
-        self._run(zeros, self._foresee(zeros, none, none), none, none)
+        self._run(zeros, *self._foresee(zeros, none, none), none, none)
 
     def foresee(self, batches: Batches) -> Foresight:
         """The target network's part of a block. Another thread may work it out while updates are running."""
         copies = self._copies  # Read first: a copy that overlaps the pass then marks it as out of date.
-        return Foresight(copies, self._foresee(batches, np.int32(0), np.int32(self._shape[0])))
+        return Foresight(copies, *self._foresee(batches, np.int32(0), np.int32(self._shape[0])))
 
     def run(self, batches: Batches, start: int, stop: int, foresight: Foresight | None = None) -> Outcome:
         """Learns from the batches `start` up to `stop`."""
@@ -106,7 +103,7 @@ class Updater:
         if foresight is not None and foresight.copies == self._copies:
             logits_t = foresight.logits_t
         else:
-            logits_t = self._foresee(batches, *span)
+            (logits_t,) = self._foresee(batches, *span)
         priorities, measures = (x.numpy()[start:stop] for x in self._run(batches, logits_t, *span))
         mean, most = (Measures(*x.numpy().tolist()) for x in self._record(measures))
         return Outcome(priorities.reshape(-1), measures[:, 0], mean, most)

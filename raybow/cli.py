@@ -128,15 +128,29 @@ def evaluate(
     ] = None,
     checkpoint: Checkpoint = "best",
     video: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Film the first episode, as .mp4 or .gif.")
+        str | None, typer.Option(metavar="FILE", help="Film the first episode, as .mp4 or .gif.")
     ] = None,
     torso: Torso = None,
+    assignments: Assignments = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a run's policy on fresh episodes."""
     with _prints_to_stderr():
         score = raybow.evaluate(
-            directory, episodes=episodes, seed=seed, env=env, checkpoint=checkpoint, video=video, torso=torso
+            directory,
+            episodes=episodes,
+            seed=seed,
+            env=env,
+            checkpoint=checkpoint,
+            video=video,
+            torso=torso,
+            overrides=_overrides(assignments),
+        )
+    if score.faults:
+        print(
+            f"Warning: the environment failed {len(score.faults)} time(s), and those episodes were played "
+            f"again. The first error:\n{score.faults[0]}",
+            file=sys.stderr,
         )
     print(json.dumps(dataclasses.asdict(score)) if as_json else score_text(score, video))
 
@@ -145,7 +159,7 @@ def evaluate(
 def report(
     directories: Annotated[list[str], typer.Argument(metavar="DIR...", help="Run directories.")],
     out: Annotated[
-        Path | None,
+        str | None,
         typer.Option(metavar="FILE.html", help="Default: report.html, in a lone run's directory."),
     ] = None,
 ) -> None:
@@ -157,7 +171,7 @@ def report(
 def export(
     directory: Directory,
     format: Annotated[Literal["savedmodel", "onnx"], typer.Option(help="The kind of model.")],
-    out: Annotated[Path, typer.Option(metavar="PATH", help="The ONNX file, or the SavedModel's folder.")],
+    out: Annotated[str, typer.Option(metavar="PATH", help="The ONNX file, or the SavedModel's folder.")],
     checkpoint: Checkpoint = "best",
     torso: Torso = None,
 ) -> None:

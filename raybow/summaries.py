@@ -1,7 +1,6 @@
 """The text that `raybow status`, `eval` and `check` print."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -45,7 +44,7 @@ def status_text(status: dict[str, Any]) -> str:
     return _table(rows)
 
 
-def score_text(score: Score, video: Path | None) -> str:
+def score_text(score: Score, video: str | None) -> str:
     cut_off = f", of which {score.cut_off} were cut off at eval.max_episode_steps" if score.cut_off else ""
     rows = [("mean return", number(score.mean))]
     if score.interval is not None:
@@ -55,7 +54,7 @@ def score_text(score: Score, video: Path | None) -> str:
     if score.human_normalised is not None:
         rows.append(("human-normalised", f"{score.human_normalised:.1%}"))
     if video is not None:
-        rows.append(("video", str(video)))
+        rows.append(("video", video))
     return _table(rows)
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from raybow.common.calls import Traced
 from raybow.common.messages import Chunk, Transitions
 from raybow.replay.layout import Layout
 from raybow.replay.table import Table
@@ -29,39 +30,30 @@ class Storage:
         self.extents: deque[Extent] = deque()
         self.start = self.end = self._frame_end = 0
         frames = {e.name: tf.TensorSpec(e.shape, e.dtype) for e in layout.spec.entries}
-        stack = tf.TensorSpec([layout.frame_stack], tf.int32)
-        number = tf.TensorSpec([], tf.float32)
-        steps = {
-            "s_tm1": stack,
-            "a_tm1": tf.TensorSpec([], tf.int32),
-            "r_t": number,
-            "discount_t": number,
-            "s_t": stack,
-        }
+        self._names, stack = sorted(frames), layout.frame_stack
+        # A transition is one row of 32-bit words, since a `Table` costs by the slot and by the cache line.
+        self._s_tm1, self._s_t = slice(0, stack), slice(stack + 3, None)
+        words = 2 * stack + 3
         with tf.device("CPU"):
             self._frames = Table(frames, layout.frames, scope="Frames")
-            self._steps = Table(steps, layout.transitions, scope="Steps")
+            self._steps = Table(tf.TensorSpec([words], tf.int32), layout.transitions, scope="Steps")
 
-        def write(frame_rows: tf.Tensor, new_frames: Any, rows: tf.Tensor, new_steps: Any) -> None:
+        def write(frame_rows: tf.Tensor, new_frames: Any, rows: tf.Tensor, new_steps: tf.Tensor) -> None:
             self._frames.write(frame_rows, new_frames)
             self._steps.write(rows, new_steps)
 
-        def gather(rows: tf.Tensor) -> Transitions:
-            found = self._steps.read(rows)
-            return Transitions(**found | {name: self._frames.read(found[name]) for name in ("s_tm1", "s_t")})
+        def gather(rows: tf.Tensor) -> tuple[Any, ...]:
+            steps = self._steps.read(rows)
+            return steps, *(self._frames.read(steps[:, columns]) for columns in (self._s_tm1, self._s_t))
 
         def read(frame_rows: tf.Tensor, rows: tf.Tensor) -> tuple[Any, Any]:
-            return self._frames.read(frame_rows), self._steps.read(rows)
-
-        def many(specs: dict[str, tf.TensorSpec]) -> dict[str, tf.TensorSpec]:
-            return {name: tf.TensorSpec([None, *spec.shape], spec.dtype) for name, spec in specs.items()}
+            return self._steps.read(rows), self._frames.read(frame_rows)
 
         rows = tf.TensorSpec([None], tf.int64)
-        self._write = tf.function(write, autograph=False).get_concrete_function(
-            rows, many(frames), rows, many(steps)
-        )
-        self._gather = tf.function(gather, autograph=False).get_concrete_function(rows)
-        self._read = tf.function(read, autograph=False).get_concrete_function(rows, rows)
+        many_frames = {name: tf.TensorSpec([None, *spec.shape], spec.dtype) for name, spec in frames.items()}
+        self._write = Traced(write, rows, many_frames, rows, tf.TensorSpec([None, words], tf.int32))
+        self._gather = Traced(gather, rows)
+        self._read = Traced(read, rows, rows)
 
     def rows(self, start: int, end: int) -> np.ndarray:
         return np.arange(start, end) % self._layout.transitions
@@ -86,25 +78,27 @@ class Storage:
             self.extents.popleft()
         self.start = self.extents[0].start
         frame_rows = self._frame_rows(extent)
-        steps = chunk._asdict() | {
-            "s_tm1": frame_rows[chunk.s_tm1].astype(np.int32),
-            "s_t": frame_rows[chunk.s_t].astype(np.int32),
-        }
-        frames = steps.pop("frames")
-        self._write(frame_rows, frames, self.rows(extent.start, self.end), steps)
+        numbers = (x.view(np.int32)[:, None] for x in (chunk.a_tm1, chunk.r_t, chunk.discount_t))
+        steps = np.concatenate([frame_rows[chunk.s_tm1], *numbers, frame_rows[chunk.s_t]], 1, dtype=np.int32)
+        self._write(frame_rows, chunk.frames, self.rows(extent.start, self.end), steps)
 
     def gather(self, rows: np.ndarray) -> Transitions:
-        return self._gather(rows).map(np.asarray)
+        steps, *frames = map(np.asarray, self._gather(rows))
+        count = len(self._names)
+        s_tm1, s_t = (dict(zip(self._names, part, strict=True)) for part in (frames[:count], frames[count:]))
+        return Transitions(s_tm1, *self._numbers(steps), s_t)
 
     def chunk(self, extent: Extent) -> Chunk:
         """The chunk as it was appended."""
-        frames, found = self._read(
-            self._frame_rows(extent), self.rows(extent.start, extent.start + extent.size)
-        )
-        steps = {name: np.asarray(values) for name, values in found.items()}
-        first = extent.frame_start % self._layout.frames
-        steps |= {name: (steps[name] - first) % self._layout.frames for name in ("s_tm1", "s_t")}
-        return Chunk({name: np.asarray(values) for name, values in frames.items()}, **steps)
+        rows = self.rows(extent.start, extent.start + extent.size)
+        steps, *frames = map(np.asarray, self._read(self._frame_rows(extent), rows))
+        first, ring = extent.frame_start % self._layout.frames, self._layout.frames
+        s_tm1, s_t = ((steps[:, columns] - first) % ring for columns in (self._s_tm1, self._s_t))
+        return Chunk(dict(zip(self._names, frames, strict=True)), s_tm1, *self._numbers(steps), s_t)
+
+    def _numbers(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        a_tm1, r_t, discount_t = steps[:, self._s_tm1.stop : self._s_t.start].T.copy()
+        return a_tm1, r_t.view(np.float32), discount_t.view(np.float32)
 
     def _frame_rows(self, extent: Extent) -> np.ndarray:
         return np.arange(extent.frame_start, extent.frame_start + extent.frame_count) % self._layout.frames

@@ -1,46 +1,65 @@
 """A sum tree, for drawing rows in proportion to their masses."""
 
+import numba
 import numpy as np
 
-_FAN_OUT = 16
+_FAN_OUT = 8  # A node's children fill one cache line.
 
 
 class SumTree:
-    """A wide tree, so that a batch costs a few array operations per level.
+    """Both walks take the whole batch a level at a time, so that their cache misses overlap.
 
     A parent is always summed afresh from its children, never adjusted by a difference, so no error builds up.
     """
 
     def __init__(self, capacity: int) -> None:
-        self._levels: list[np.ndarray] = []  # leaves first; each level is [parents, _FAN_OUT]
-        while not self._levels or capacity > 1:
+        self._capacity, sizes = capacity, []
+        while not sizes or capacity > 1:
             capacity = -(-capacity // _FAN_OUT)
-            self._levels.append(np.zeros((capacity, _FAN_OUT)))
+            sizes.append(capacity * _FAN_OUT)
+        self._starts = np.cumsum([0, *sizes])  # of the levels, leaves first; the total comes last
+        padded = np.zeros(self._starts[-1] + 1 + _FAN_OUT)
+        self._nodes = padded[-padded.ctypes.data % 64 // 8 :]
 
     @property
     def total(self) -> float:
-        return float(self._levels[-1].sum())
+        return float(self._nodes[self._starts[-1]])
 
     def get(self, rows: np.ndarray) -> np.ndarray:
-        return self._levels[0].reshape(-1)[rows]
+        return self._nodes[rows]
 
     def set(self, rows: np.ndarray, masses: np.ndarray | float) -> None:
-        for level in self._levels:
-            level.reshape(-1)[rows] = masses
-            rows = np.unique(rows // _FAN_OUT)
-            masses = level[rows].sum(axis=1)
+        self._nodes[: self._capacity][rows] = masses  # This also checks the rows, which the walk does not.
+        _sum_upward(self._nodes, self._starts, rows.astype(np.int64))
 
     def find(self, shares: np.ndarray) -> np.ndarray:
         """The rows at which the running sum of masses passes each share in [0, 1) of the total."""
-        remaining = shares * self.total
-        rows = np.zeros(len(shares), np.int64)
-        each = np.arange(len(shares))
-        for level in reversed(self._levels):
-            children = level.take(rows, axis=0)
-            sums = children.cumsum(axis=1)
-            # Rounding must not carry a draw past the last child that has any mass.
-            remaining = np.clip(remaining, 0, np.nextafter(sums[:, -1], 0))
-            child = (sums > remaining[:, None]).argmax(axis=1)
-            remaining -= sums[each, child] - children[each, child]
-            rows = rows * _FAN_OUT + child
-        return rows
+        return _descend(self._nodes, self._starts, shares * self.total)
+
+
+@numba.njit("void(f8[::1], i8[::1], i8[::1])", cache=True)
+def _sum_upward(nodes: np.ndarray, starts: np.ndarray, rows: np.ndarray) -> None:
+    for level in range(len(starts) - 1):
+        for i in range(len(rows)):
+            rows[i] //= _FAN_OUT
+            first, total = np.uint64(starts[level] + rows[i] * _FAN_OUT), 0.0
+            for child in range(_FAN_OUT):
+                total += nodes[first + np.uint64(child)]
+            nodes[starts[level + 1] + rows[i]] = total
+
+
+@numba.njit("i8[::1](f8[::1], i8[::1], f8[::1])", cache=True)
+def _descend(nodes: np.ndarray, starts: np.ndarray, remaining: np.ndarray) -> np.ndarray:
+    rows = np.zeros(len(remaining), np.int64)
+    for level in range(len(starts) - 2, -1, -1):
+        for i in range(len(rows)):
+            first = np.uint64(starts[level] + rows[i] * _FAN_OUT)
+            chosen, before, total = 0, 0.0, 0.0
+            for child in range(_FAN_OUT):
+                mass = nodes[first + np.uint64(child)]
+                # The last child that has any mass and starts in reach: rounding never leads to an empty one.
+                if (mass > 0) & (total <= remaining[i]):
+                    chosen, before = child, total
+                total += mass
+            rows[i], remaining[i] = rows[i] * _FAN_OUT + chosen, remaining[i] - before
+    return rows

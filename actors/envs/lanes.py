@@ -3,15 +3,33 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 
 Job = Callable[[int], None]
-_Done = SimpleQueue[tuple[int, BaseException | None]]
 
 # Handing a job to a thread and back takes tens of microseconds, so shorter steps have nothing to gain.
 _MIN_WAIT_SECONDS = 2e-4
 _TRIAL_ROUNDS = 4
 _TRIAL_SECONDS = 0.5
+
+
+class _Round:
+    """One job on several threads. Only the last to finish wakes the caller."""
+
+    def __init__(self, job: Job, rows: int) -> None:
+        self._job, self._left, self._lock = job, rows, threading.Lock()
+        self.errors: dict[int, BaseException] = {}
+        self.done = threading.Event()
+
+    def do(self, row: int) -> None:
+        try:
+            self._job(row)
+        except BaseException as error:
+            self.errors[row] = error
+        with self._lock:
+            self._left -= 1
+            if not self._left:
+                self.done.set()
 
 
 class Lanes:
@@ -25,7 +43,7 @@ class Lanes:
         self.concurrent = bool(concurrent)
         self.deciding = concurrent is None and size > 1
         self._size = size
-        self._inboxes: list[SimpleQueue[tuple[Job, _Done] | None]] = []
+        self._inboxes: list[SimpleQueue[_Round | None]] = []
         self._walls: list[float] = []
         self._cpu = 0.0
         self._in_turn = 0.0
@@ -38,19 +56,13 @@ class Lanes:
             return
         if not self._inboxes:
             self._start()
-        done: _Done = SimpleQueue()
+        work = _Round(job, len(rows))
         for row in rows:
-            self._inboxes[row].put((job, done))
-        results = {}
-        try:
-            for _ in rows:
-                row, error = done.get(timeout=timeout_seconds)
-                results[row] = error
-        except Empty:
-            pass
-        for row in rows:
-            if (error := results.get(row)) is not None:
-                raise error
+            self._inboxes[row].put(work)
+        if rows:
+            work.done.wait(timeout_seconds)
+        if work.errors:
+            raise work.errors[min(work.errors)]
 
     def run_timed(self, job: Job, rows: Sequence[int]) -> None:
         wall, cpu = time.perf_counter(), time.thread_time()
@@ -83,12 +95,6 @@ class Lanes:
             ).start()
 
 
-def _serve(row: int, inbox: SimpleQueue[tuple[Job, _Done] | None]) -> None:
+def _serve(row: int, inbox: SimpleQueue[_Round | None]) -> None:
     while work := inbox.get():
-        job, done = work
-        try:
-            job(row)
-        except BaseException as error:
-            done.put((row, error))
-        else:
-            done.put((row, None))
+        work.do(row)

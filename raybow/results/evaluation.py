@@ -3,17 +3,21 @@
 import contextlib
 import math
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean, stdev
+from typing import Any
 
 from raybow.actors.envs.make import make_batch, probe
 from raybow.common import seeding
+from raybow.common.config import Config
 from raybow.common.errors import UsageError
 from raybow.results.atari_scores import human_normalised
 from raybow.results.loading import Which, build_network
+from raybow.results.output import local_path
 from raybow.settings import fit
-from raybow.settings.resolve import Env, source_of
+from raybow.settings.keys import Settings, flatten, to_config
+from raybow.settings.resolve import Env, override, source_of
 from raybow.store.locations import Location, for_reading
 from raybow.store.policies import read_policy
 
@@ -26,6 +30,8 @@ class Score:
     returns: list[float]
     cut_off: int
     """Episodes that had not ended after `eval.max_episode_steps`."""
+    faults: list[str]
+    """The errors of the environment. An episode that broke off is played again, which may bias the mean."""
     human_normalised: float | None
     """For the 57 usual Atari games: 0 is random play, and 1 the human tester."""
 
@@ -39,6 +45,7 @@ def evaluate(
     checkpoint: Which = "best",
     video: str | os.PathLike[str] | None = None,
     torso: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
 ) -> Score:
     """Plays a run's policy without Ray, noise or random actions, on episodes that training never saw.
 
@@ -46,10 +53,11 @@ def evaluate(
         directory: The run directory.
         episodes: Exactly this many are played.
         seed: The same seed and number of episodes give the same returns.
-        env: Another environment with the same specs. It gets none of the run's `env.kwargs`.
+        env: Another environment with the same specs. It gets the run's `env.kwargs` too.
         checkpoint: `best` is the version with the highest evaluation.
         video: An `.mp4` or `.gif` file, for the first episode.
         torso: As for `load_policy`.
+        overrides: New values for `env.kwargs` and `eval.max_episode_steps`.
 
     Raises:
         UsageError: If there is no policy, or the environment does not fit it or cannot be filmed.
@@ -58,10 +66,8 @@ def evaluate(
         raise UsageError(f"The episodes must be 1 or more and the seed 0 or more, not {episodes} and {seed}.")
     with for_reading(directory) as run:
         stored, config = read_policy(run, checkpoint), run.read_config()
-    if isinstance(env, str) and env != config.env.id:
-        source = source_of(env, {}, None)
-    else:
-        source = source_of(config.env.id, config.env.kwargs, env)
+    config = _changed(config, env, flatten(overrides or {}))
+    source = source_of(config.env.id, config.env.kwargs, env)
     fit.require_same_spec(stored.architecture.spec, probe(source), f"the policy in {run.location}")
     rules = config.eval.model_copy(update={"episodes": episodes})
     seeds = seeding.env_seeds(seed, "fresh episodes", count=rules.width(config.actors.envs_per_actor))
@@ -70,7 +76,7 @@ def evaluate(
         if video is not None:
             from raybow.results.video import Film
 
-            film = stack.enter_context(Film(source, seeds[0], Path(video)))
+            film = stack.enter_context(Film(source, seeds[0], local_path(video)))
         network = build_network(stored, torso)
         from raybow.actors.evaluator import Evaluator
         from raybow.common.policy import Policy
@@ -79,9 +85,20 @@ def evaluate(
             film.shoot(Policy(network), rules.max_episode_steps)
     with contextlib.closing(make_batch(source, seeds, config.actors.threads)) as envs:
         played = Evaluator(rules, envs, network, config.agent).play_to_the_end()
+        faults = envs.take_faults()
     mean = fmean(played.returns)
     normalised = human_normalised(source.name, mean) if source.is_atari else None
-    return Score(mean, confidence_interval(played.returns), played.returns, played.cut_off, normalised)
+    return Score(
+        mean, confidence_interval(played.returns), played.returns, played.cut_off, faults, normalised
+    )
+
+
+def _changed(config: Config, env: Env | None, overrides: Settings) -> Config:
+    for key in overrides:
+        if not key.startswith(("env.kwargs", "eval.max_episode_steps")):
+            raise UsageError(f"{key} has no bearing on eval. Set only env.kwargs and eval.max_episode_steps.")
+    named = {"env.id": env} if isinstance(env, str) else {}
+    return to_config(override(flatten(config.to_dict()), overrides | named))
 
 
 def confidence_interval(values: list[float]) -> tuple[float, float] | None:

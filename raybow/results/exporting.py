@@ -14,7 +14,7 @@ from raybow.common.errors import RunError, UsageError
 from raybow.common.extras import import_extra
 from raybow.common.specs import MASK, Entry, Observations
 from raybow.results.loading import Which, build_network
-from raybow.results.output import replacing
+from raybow.results.output import local_path, replacing
 from raybow.store.locations import Location, for_reading
 from raybow.store.policies import StoredPolicy, read_policy
 
@@ -58,7 +58,7 @@ def export(
     """
     if format not in ("savedmodel", "onnx"):
         raise UsageError(f"The format must be savedmodel or onnx, not {format!r}.")
-    path = Path(out).expanduser().absolute()
+    path = local_path(out)
     if path.is_dir() and (format == "onnx" or (any(path.iterdir()) and not _is_saved_model(path))):
         raise UsageError(f"{path} is a folder that holds no earlier export of this kind. Name another --out.")
     with for_reading(directory) as run:

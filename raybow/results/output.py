@@ -7,12 +7,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from raybow.common.errors import UsageError
+from raybow.store.locations import Location, is_uri
+
+
+def local_path(location: Location) -> Path:
+    if is_uri(location):
+        raise UsageError(f"{location} is a URI. Write to a local path, and copy the result from there.")
+    return Path(location).expanduser().absolute()
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Gives a path to make a file or folder at. That takes the place of `path` if the block succeeds."""
-    path = path.expanduser().absolute()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:

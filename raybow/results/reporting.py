@@ -12,7 +12,7 @@ from raybow.common.errors import UsageError
 from raybow.progress import duration, number
 from raybow.results.curves import Curve, across_seeds, thinned
 from raybow.results.history import Columns, History, read_history
-from raybow.results.output import replacing
+from raybow.results.output import local_path, replacing
 from raybow.store.locations import Location, is_uri
 
 _MOST_EPISODES = 6
@@ -66,7 +66,7 @@ def report(*directories: Location, out: Location | None = None) -> Path:
     runs = list({run.location: run for run in map(read_history, directories)}.values())
     if out is None:
         out = Path(runs[0].location if len(runs) == 1 and not is_uri(runs[0].location) else "", "report.html")
-    path = Path(out).expanduser().absolute()
+    path = local_path(out)
     if path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"The report's name must end in .html, unlike {out}.")
     with replacing(path) as partial:

@@ -18,6 +18,7 @@ from raybow.store.run_directory import RunDirectory
 _BEAT_SECONDS = 0.5
 _POLL_SECONDS = 0.05
 _ABSENT_SECONDS = 3.0
+_LOCAL_ROOM_SECONDS = 5.0
 _PATIENCE_SECONDS = 10.0  # at the end, for orders to come back and for environments to close
 
 
@@ -122,8 +123,19 @@ class Driver:
         self._wait(lambda: not dispatcher.training(), _PATIENCE_SECONDS)
         self._wait(self._writer_is_idle)
         self._ledger.report_training()
-        # The wait ends, since a worker that cannot start uses up its restarts.
-        while self._wait(dispatcher.state_is_whole, 0 if self._failed else math.inf):
+
+        def hopeless() -> bool:
+            """A worker that cannot start uses up its restarts, but one with no room may wait for long."""
+            holders = self._supervisor.workers("learner", "replay")
+            return self._interrupted() and any(not w.placed and w.waited > _PATIENCE_SECONDS for w in holders)
+
+        while True:
+            self._wait(lambda: dispatcher.state_is_whole() or hopeless(), 0 if self._failed else math.inf)
+            if not dispatcher.state_is_whole():
+                self._ledger.tell(
+                    "The learner or a shard is missing, so the checkpoint before this one stands."
+                )
+                return
             dispatcher.poll_shards()
             written = self._checkpoint(last=True)
             self._wait(self._writer_is_idle)
@@ -175,7 +187,8 @@ class Driver:
         key = "supervision.stall_seconds" if running else "cluster.wait_seconds"
         limit = self._config.supervision.stall_seconds if running else self._config.cluster.wait_seconds
         for worker in self._dispatcher.homeless():
-            if not backend.cluster or time.monotonic() - worker.heard_at > limit:
+            # On one machine, only the last run's workers may still be about to give their GPU back.
+            if worker.waited > (limit if backend.cluster else min(limit, _LOCAL_ROOM_SECONDS)):
                 patience = f" To wait over {limit:g} s for a node to join, raise {key}." * backend.cluster
                 message = f"There is no room for {worker}: {backend.lack(worker.post.role)}{patience}"
                 raise RunError(message) if running else UsageError(message)

@@ -21,8 +21,13 @@ class Node:
     name: str
     total: Resources
     has_driver: bool = False
-    usable: bool = True
+    answered: bool = True
+    refused: bool = False
     others: Resources = field(default_factory=dict)  # taken by other programs
+
+    @property
+    def usable(self) -> bool:
+        return self.answered and not self.refused
 
 
 class Placement:
@@ -38,7 +43,9 @@ class Placement:
         """What a worker reserves."""
         if role == "learner":
             gpu = self._config.learner.gpu
-            wanted = any(node.total.get("GPU") for node in nodes) if gpu == "auto" else gpu
+            wanted = (
+                any(node.total.get("GPU") and not node.refused for node in nodes) if gpu == "auto" else gpu
+            )
             needs = {"GPU": wanted * self._config.learner.gpu_share}
         elif role == "replay":
             needs = {"memory": self._shard_bytes}
@@ -85,6 +92,8 @@ class Placement:
         }.get(role, "Change actors.resources. The evaluator takes them too, apart from CPUs.")
         if role in ("actor", "evaluator") and "GPU" in needs:
             fix += " With learner.gpu_share, the learner leaves a part of its GPU."
+        if silent := [node.name for node in nodes if not node.answered]:
+            fix += f" Not answering so far: {', '.join(silent)}."
         if not needs:
             return "no node answers."
         return f"it needs {_text(needs)} on one node, and the most that one has free is {_text(most)}. {fix}"
@@ -111,9 +120,8 @@ class Placement:
     def _free(self, node: Node, name: str, ignoring: Role | None = None) -> float:
         posts = self._posts.get(node, {}).items()
         amounts = [needs.get(name, 0) for post, needs in posts if post.role != ignoring]
-        if name == "GPU":  # Ray gives no share that spans two devices, so what is left of each is lost.
-            amounts = [1 / math.floor(1 / n + _ROUNDING) if 0 < n <= 0.5 else n for n in amounts]
-        return max(0.0, node.total.get(name, 0) - node.others.get(name, 0) - sum(amounts))
+        total = node.total.get(name, 0) - node.others.get(name, 0)
+        return _free_gpus(total, amounts) if name == "GPU" else max(0.0, total - sum(amounts))
 
     def _cores(self, role: Role) -> float:
         return self._config.actors.resources.get("CPU", 1) if role == "actor" else _CORES[role]
@@ -125,6 +133,17 @@ class Placement:
     def _count(self, role: Role, node: Node | None = None) -> int:
         places = self._posts.values() if node is None else [self._posts.get(node, {})]
         return sum(post.role == role for posts in places for post in posts)
+
+
+def _free_gpus(total: float, taken: list[float]) -> float:
+    """The most that one more worker can get. Ray gives no share that spans two devices."""
+    devices = [min(1.0, total - number) for number in range(math.ceil(total - _ROUNDING))]
+    for piece in (min(1.0, amount) for amount in taken for _ in range(math.ceil(amount))):
+        fitting = [number for number, left in enumerate(devices) if left >= piece - _ROUNDING]
+        if not fitting:
+            return 0.0
+        devices[min(fitting, key=devices.__getitem__)] -= piece
+    return sum(left >= 1 - _ROUNDING for left in devices) or max(devices, default=0.0)
 
 
 def _text(resources: Resources) -> str:

@@ -1,10 +1,8 @@
 """Starts each worker as a Ray actor, on the node that `Placement` chooses."""
 
-import functools
 import time
 from collections.abc import Callable, Container
 from pathlib import Path
-from typing import Any
 
 import ray
 
@@ -26,8 +24,11 @@ class RayBackend:
 
     def __init__(self, plan: Plan, tell: Callable[[str], None], *, cluster: bool) -> None:
         self.cluster = cluster
-        self._ship_files = plan.config.cluster.ship_files
-        self._surroundings = Surroundings(ray.cloudpickle.dumps(plan), folders_of(plan), Path.cwd())
+        folders = folders_of(plan)
+        self._surroundings = Surroundings(_pickled(plan), folders, Path.cwd())
+        # Packed now, so that a late node runs the same code, and put once, so that it crosses to a node once.
+        ship = cluster and folders and plan.config.cluster.ship_files
+        self._shipment = ray.put(pack(folders)) if ship else None
         shard_bytes = Layout.of_shard(plan.config, plan.spec).bytes
         self._placement = Placement(plan.config, shard_bytes, cluster=cluster)
         self._nodes = Nodes(tell, cluster=cluster)
@@ -48,7 +49,7 @@ class RayBackend:
         options = {"num_cpus": custom.pop("CPU", 0), "num_gpus": custom.pop("GPU", 0)}
         if "memory" in custom:
             options["memory"] = custom.pop("memory")
-        shipment = self._shipment if self._ship_files and not node.has_driver else None
+        shipment = None if node.has_driver else self._shipment
         handle = RayWorker.options(**options, resources=custom, scheduling_strategy=on_node(node)).remote(  # type: ignore[attr-defined]
             post, self._surroundings, shipment
         )
@@ -65,8 +66,9 @@ class RayBackend:
     def survey(self) -> None:
         if self.cluster:
             self._nodes.survey()
-            if time.monotonic() - self._changed_at > _STEADY_SECONDS:
-                self._nodes.count_others(self._placement.held)
+        watching = self.cluster or any(node.others.get("GPU") for node in self._nodes.alive)
+        if watching and time.monotonic() - self._changed_at > _STEADY_SECONDS:
+            self._nodes.count_others(self._placement.held)
 
     def has_room(self, role: Role) -> bool:
         return self._nodes.settled and self._placement.choose(role, self._nodes.alive) is not None
@@ -92,8 +94,12 @@ class RayBackend:
         self._changed_at = time.monotonic()
         return node
 
-    @functools.cached_property
-    def _shipment(self) -> Any:
-        """Packed once, so that a replacement runs the same code, and put once, so that it crosses once."""
-        folders = self._surroundings.folders
-        return ray.put(pack(folders)) if folders else None
+
+def _pickled(plan: Plan) -> bytes:
+    try:
+        return ray.cloudpickle.dumps(plan)
+    except Exception as error:
+        raise UsageError(
+            f"The environment's factory cannot be sent to other processes: {error}. Let it make such objects "
+            "itself, and not refer to ones that exist, or train with inline=True."
+        ) from None

@@ -14,12 +14,14 @@ from raybow.runtime.placement import Node, Resources
 
 # No worker is placed for this long while a node has not answered: it may be the best one.
 _FIRST_ANSWER_SECONDS, _LATER_ANSWER_SECONDS = 10.0, 4.0
+_SILENT_SECONDS = 25.0
 REINSTALL = "Run `ray up` again, which installs the checkout and runs setup_commands on every node."
 
 
 class _Question(NamedTuple):
     answer: Future[str]
     awaited_until: float
+    asked_at: float  # the first time
 
 
 def on_node(node: Node) -> NodeAffinitySchedulingStrategy:
@@ -38,7 +40,7 @@ class Nodes:
         self._alive: dict[str, Node] = {}
         self._questions: dict[Node, _Question] = {}
         self._founders: set[Node] = set()
-        self._refused: set[Node] = set()
+        self._silent: set[Node] = set()
         self._follow(first=True)
         self._founders = set(self.alive)
 
@@ -52,15 +54,21 @@ class Nodes:
 
     def survey(self) -> None:
         self._follow(first=False)
-        for node, (answer, _) in list(self._questions.items()):
-            if not answer.done():
+        for node, (answer, _, asked_at) in list(self._questions.items()):
+            error = answer.exception() if answer.done() else None
+            if not answer.done() or error is not None:
+                if time.monotonic() - asked_at > _SILENT_SECONDS and node not in self._silent:
+                    self._silent.add(node)
+                    cause = error or "It gives no answer. Are all ports open between the nodes?"
+                    self._tell(
+                        f"Warning: node {node.name} runs no task, and gets no worker until it does. {cause}"
+                    )
+                if error is not None:
+                    self._question(node, 0, asked_at)
                 continue
             del self._questions[node]
-            if answer.exception() is not None:
-                self._question(node, 0)
-            elif answer.result() == self._ours:
-                node.usable = node not in self._refused
-            else:
+            node.answered = True
+            if answer.result() != self._ours:
                 self.refuse(node, f"has {answer.result()}, and the driver has {self._ours}. {REINSTALL}")
 
     def count_others(self, ours: Callable[[Node], Resources]) -> None:
@@ -78,10 +86,9 @@ class Nodes:
     def refuse(self, node: Node, fault: str) -> None:
         if node in self._founders:
             raise UsageError(f"Node {node.name} {fault}")
-        if node not in self._refused:
+        if not node.refused:
             self._tell(f"Warning: node {node.name} stays unused. It {fault}")
-        self._refused.add(node)
-        node.usable = False
+        node.refused = True
 
     def _follow(self, *, first: bool) -> None:
         here = ray.get_runtime_context().get_node_id()
@@ -102,10 +109,10 @@ class Nodes:
             if not node.has_driver:
                 self._question(node, _FIRST_ANSWER_SECONDS if first else 0)
 
-    def _question(self, node: Node, patience_seconds: float) -> None:
-        node.usable = False
+    def _question(self, node: Node, patience_seconds: float, asked_at: float | None = None) -> None:
+        node.answered, now = False, time.monotonic()
         answer = self._ask.options(scheduling_strategy=on_node(node)).remote().future()
-        self._questions[node] = _Question(answer, time.monotonic() + patience_seconds)
+        self._questions[node] = _Question(answer, now + patience_seconds, asked_at or now)
 
 
 def _identifier() -> Callable[[], str]:

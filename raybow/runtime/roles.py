@@ -55,7 +55,8 @@ class Host:
 
         from raybow.common.network import Network
 
-        network = Network(architecture.model_copy(update={"keras_torso": None}), config.seed)
+        precision = config.learner.precision if role == "learner" else "float32"
+        network = Network(architecture.model_copy(update={"keras_torso": None}), config.seed, precision)
         if role == "learner":
             from raybow.learner.learner import Learner
 

@@ -21,6 +21,7 @@ from raybow.settings.resolve import Plan
 MOST_BYTES, MOST_FILES = 100_000_000, 20_000
 # A folder with one of these is a Python environment or a run directory.
 _MARKS_OF_NO_SOURCE = ("pyvenv.cfg", "conda-meta", "metrics.jsonl")
+_FIX = "Give the environment a folder of its own, or put it on every node and set cluster.ship_files=false."
 
 
 class Shipment(NamedTuple):
@@ -35,21 +36,26 @@ def folders_of(plan: Plan) -> list[Path]:
     folders = [target.parent for target in targets if target.is_absolute()]
     if not isinstance(plan.source.id, str):
         folders += _import_roots(plan.source.id)
-    return list(dict.fromkeys(folders))
+    return list(dict.fromkeys(Path(os.path.normpath(folder)) for folder in folders))
 
 
 def pack(folders: list[Path]) -> Shipment:
     sizes: dict[Path, int] = {}
     total = 0
     for folder in folders:
+        if Path.home().is_relative_to(
+            folder
+        ):  # It holds private files, such as the key that `ray up` leaves.
+            raise UsageError(f"All of {folder} would be sent to the other nodes. {_FIX}")
         for file in _source_files(folder):
-            total += sizes.setdefault(file, file.stat().st_size) if file not in sizes else 0
+            if file not in sizes:
+                sizes[file] = file.stat().st_size
+                total += sizes[file]
             if total > MOST_BYTES or len(sizes) > MOST_FILES:
                 raise UsageError(
                     f"{folder} is too large to send to the other nodes: it holds over {MOST_FILES:,} files "
                     f"or {size_text(MOST_BYTES)}, the largest being {max(sizes, key=sizes.__getitem__)}. "
-                    "Give the environment a folder of its own, or put it on every node and set "
-                    "cluster.ship_files=false."
+                    + _FIX
                 )
     try:
         files = {str(file): (file.read_bytes(), file.stat().st_mode & 0o777) for file in sorted(sizes)}
@@ -86,7 +92,8 @@ def settle(pickled_plan: bytes, folders: list[Path], working_directory: Path, ro
         raise UsageError(f"Loading the environment failed: {error}") from None
 
     def moved(reference: Any) -> Any:
-        return f"{root}{reference}" if str(reference).startswith("/") and root != Path("/") else reference
+        is_path = isinstance(reference, str) and reference.startswith("/")
+        return str(below(root, reference)) if is_path and root != Path("/") else reference
 
     return Plan(
         config,

@@ -43,8 +43,13 @@ class Worker:
         return bool(self.failures) and not self.ready
 
     @property
+    def waited(self) -> float:
+        """Seconds since its last answer or, if it has no room yet, since it was wanted."""
+        return time.monotonic() - self.heard_at
+
+    @property
     def silent_seconds(self) -> float:
-        return time.monotonic() - self.heard_at if self.calls else 0.0
+        return self.waited if self.calls else 0.0
 
 
 class Supervisor:

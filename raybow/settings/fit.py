@@ -16,7 +16,7 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 # The weights depend on the first group, and the stored transitions and priorities on the second.
 SHAPING_KEYS = (
-    *("env.frame_stack", "network.hidden", "network.torso", "network.layer_norm"),
+    *("env.frame_stack", "network.hidden", "network.torso", "network.layer_norm", "network.pooled_features"),
     *(
         "agent.atoms",
         "agent.distributional",
@@ -69,7 +69,7 @@ def require_same_spec(stored: EnvSpec, spec: EnvSpec, whose: str) -> None:
 
 def require_resumable(stored: dict, config: Config) -> None:
     """`stored` is the config that the checkpoint was made with."""
-    before, now = flatten(stored), flatten(config.model_dump(mode="json", by_alias=True))
+    before, now = (flatten(each.to_dict()) for each in (Config.model_validate(stored), config))
     for key in SHAPING_KEYS:
         moved_file = key == "network.torso" and ":" in before[key] and ":" in now[key]
         if before[key] != now[key] and not moved_file:
@@ -84,6 +84,7 @@ def require_same_network(stored: Architecture, architecture: Architecture, whose
         "frame_stack": "env.frame_stack",
         "hidden": "network.hidden",
         "layer_norm": "network.layer_norm",
+        "pooled_features": "network.pooled_features",
         "atoms": "agent.atoms",
         "dueling": "agent.dueling",
         "noisy": "agent.noisy",

@@ -39,7 +39,7 @@ class Plan(NamedTuple):
 def resolve(recipe: str | Path | None, env: Env | None, overrides: Mapping[str, Any]) -> Plan:
     """`recipe` is a preset's name or a YAML file. Opens the environment once, to learn its specs."""
     preset, given = _read_recipe(recipe)
-    given = _override(given, flatten(overrides))
+    given = override(given, flatten(overrides))
     if env is not None:
         given["env.id"] = (
             env if isinstance(env, str) else _PYTHON_OBJECT + getattr(env, "__qualname__", "factory")
@@ -78,7 +78,7 @@ def _value(key: str, settings: Settings) -> Any:
     return settings.get(key, FIELDS[key].default)
 
 
-def _override(settings: Settings, overrides: Settings) -> Settings:
+def override(settings: Settings, overrides: Settings) -> Settings:
     """A whole `env.kwargs` replaces the single arguments that were set before it."""
     replaced = tuple(key + "." for key in overrides)
     return {key: value for key, value in settings.items() if not key.startswith(replaced)} | overrides

@@ -3,13 +3,14 @@
 import contextlib
 import os
 import posixpath
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from raybow.store.checkpoint import MANIFEST
 
-OWNER = "owner.json"
+OWNER, STATUS = "owner.json", "status.json"
 
 
 class Mirror:
@@ -47,25 +48,24 @@ class Mirror:
             (self._local / name).parent.mkdir(parents=True, exist_ok=True)
             with contextlib.suppress(FileNotFoundError):
                 self._files.get_file(f"{self._root}/{name}", str(self._local / name))
-                self._sent[name] = self._stamp(name)
+                self._sent[name] = _stamp(self._local / name)
 
     def upload(self) -> Iterable[None]:
         """Sends what has changed, and yields before each step. Old files go when all new are there."""
-        manifests = sorted(name for name in self._listing() if name.endswith(MANIFEST))
-        # Listed after the manifests, so all that those name is among them.
-        others = [name for name in self._listing() if not name.endswith(MANIFEST)]
-        for name in others + manifests:
-            yield
-            try:
-                stamp = self._stamp(name)
-            except FileNotFoundError:
-                if name in self._sent:
-                    continue
-                return  # A newer checkpoint has replaced this one. The next round sends that.
-            if stamp != self._sent.get(name):
-                self._send(name)
-                self._sent[name] = stamp
-        for name in sorted(self._sent.keys() - {*others, *manifests}, key=lambda n: not n.endswith(MANIFEST)):
+        with tempfile.TemporaryDirectory(prefix=".sending-", dir=self._local) as stage:
+            # Each listing comes before that of the files which it vouches for, and is sent after them.
+            status = self._link(stage, [STATUS])
+            manifests = self._link(stage, sorted(name for name in self._listing() if name.endswith(MANIFEST)))
+            rest = [name for name in self._listing() if name != STATUS and not name.endswith(MANIFEST)]
+            names = self._link(stage, rest) + manifests + status
+            if not all((self._local / name).exists() for name in manifests):
+                return  # One was being removed. The next round has the checkpoint that replaced it.
+            for name in names:
+                yield
+                if (stamp := _stamp(Path(stage, name))) != self._sent.get(name):
+                    self._send(Path(stage, name), name)
+                    self._sent[name] = stamp
+        for name in sorted(self._sent.keys() - set(names), key=lambda n: not n.endswith(MANIFEST)):
             yield
             self.remove(name)
             del self._sent[name]
@@ -73,23 +73,33 @@ class Mirror:
                 with contextlib.suppress(OSError):  # Not empty yet, or a store that has no folders.
                     self._files.rmdir(posixpath.dirname(f"{self._root}/{name}"))
 
-    def _send(self, name: str) -> None:
+    def _link(self, stage: str, names: list[str]) -> list[str]:
+        """Hard links keep the files as they are now, however long sending them takes."""
+        linked = []
+        for name in names:
+            Path(stage, name).parent.mkdir(parents=True, exist_ok=True)
+            with contextlib.suppress(FileNotFoundError):
+                os.link(self._local / name, Path(stage, name))
+                linked.append(name)
+        return linked
+
+    def _send(self, source: Path, name: str) -> None:
         folder, file = posixpath.split(f"{self._root}/{name}")
         self._files.makedirs(folder, exist_ok=True)
         # A checkpoint's files are written once, and count only when their manifest has followed.
         once = name.startswith("checkpoints/") and file != MANIFEST
-        self._files.put_file(str(self._local / name), f"{folder}/{file if once else f'.{file}.partial'}")
+        self._files.put_file(str(source), f"{folder}/{file if once else f'.{file}.partial'}")
         if not once:
             self._files.mv(f"{folder}/.{file}.partial", f"{folder}/{file}")
 
-    def _stamp(self, name: str) -> tuple[int, int]:
-        stat = (self._local / name).stat()
-        return stat.st_size, stat.st_mtime_ns
-
     def _listing(self) -> list[str]:
-        return [
-            os.path.relpath(os.path.join(folder, name), self._local)
-            for folder, _, names in os.walk(self._local)
-            for name in sorted(names)
-            if name[0] != "." and os.path.relpath(folder, self._local).split("/")[:2] != ["logs", "ray"]
-        ]
+        names = []
+        for folder, children, files in os.walk(self._local):
+            children[:] = [name for name in children if name[0] != "." and name != "ray"]
+            names += [os.path.relpath(f"{folder}/{name}", self._local) for name in files if name[0] != "."]
+        return names
+
+
+def _stamp(file: Path) -> tuple[int, int]:
+    stat = file.stat()
+    return stat.st_size, stat.st_mtime_ns

@@ -26,6 +26,8 @@ class RemoteDirectory(RunDirectory):
     def __init__(self, uri: str, local: Path) -> None:
         super().__init__(local)
         self.location = uri
+        if set(uri) & set("*?["):
+            raise UsageError(f"Cannot use {uri}: in a storage URI, *, ? and [ are patterns. Leave them out.")
         with self._reaching():
             files, root = fsspec.core.url_to_fs(uri)
         self._mirror = Mirror(files, root, self.path)
@@ -65,11 +67,11 @@ class RemoteDirectory(RunDirectory):
                             yield
                     finally:
                         self._upload_last()
+                        self._empty()
             finally:
                 with contextlib.suppress(Exception):  # Then the lease runs out by itself.
                     if not self._ousted:
                         self._mirror.remove(OWNER)
-            self._empty()
 
     def _in_use(self) -> bool:
         with self._reaching():
@@ -151,7 +153,7 @@ class RemoteDirectory(RunDirectory):
         return aside
 
     def _empty(self) -> None:
-        for path in self.path.glob("[!.]*"):
+        for path in (*self.path.glob("[!.]*"), *self.path.glob(".sending-*")):
             shutil.rmtree(path) if path.is_dir() else path.unlink()
 
     @contextlib.contextmanager

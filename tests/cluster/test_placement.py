@@ -67,6 +67,14 @@ def test_shares_of_a_gpu_do_not_span_two_and_an_actor_gives_way_to_the_learner()
     assert placement.in_the_way("actor", nodes) is None
 
 
+def test_large_shares_take_a_device_each_and_a_refused_nodes_gpu_does_not_count():
+    nodes = [node("head", 64, GPU=2)]
+    placement = Placement(config(actors__count=9, actors__resources={"GPU": 0.6}), GB, cluster=True)
+    assert len(place(placement, nodes, "actor", 9)) == 2
+    nodes[0].refused = True
+    assert placement.needs("learner", nodes) == {}
+
+
 def test_what_others_have_taken_is_not_free_and_a_lack_has_both_figures():
     nodes = [node("head", 4, memory=10)]
     nodes[0].others = {"memory": 7 * GB}
@@ -104,6 +112,22 @@ def test_a_shipment_has_the_neighbours_and_nothing_private_or_bulky(tmp_path):
         file.truncate(shipment.MOST_BYTES)
     with pytest.raises(UsageError, match=r"too large .*world\.bin.*cluster\.ship_files"):
         shipment.pack([tmp_path / "sim"])
+    with pytest.raises(UsageError, match="a folder of its own"):
+        shipment.pack([shipment.Path.home()])
+
+
+def test_a_worker_loads_the_copy_also_by_a_path_that_leads_upward(tmp_path, monkeypatch):
+    for folder in ("work", "sim"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "sim/upward.py").write_text("from toy_envs import Signpost")
+    monkeypatch.chdir(tmp_path / "work")
+    monkeypatch.setattr("sys.path", list(shipment.sys.path))
+    plan = resolve(None, "../sim/upward.py:Signpost", {})
+    folders = shipment.folders_of(plan)
+    root = shipment.unpack(shipment.pack(folders), tmp_path)
+    moved = shipment.settle(pickle.dumps(plan), folders, tmp_path / "work", root).source
+    assert moved.id == f"{root}{tmp_path}/sim/upward.py:Signpost"
+    assert moved.make(0).reset().observation == 0
 
 
 def test_only_code_that_is_not_installed_is_shipped():

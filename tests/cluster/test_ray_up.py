@@ -81,7 +81,7 @@ def test_from_ray_up_to_ray_down(network):
     laptop.write("sim/toy_envs.py", (ROOT / "tests/support/toy_envs.py").read_text())
 
     laptop.run("cd raybow; ray up --yes cluster.yaml")
-    head.run("~/raybow-venv/bin/python -c 'import tensorflow'")  # Compiles it, for all three.
+    head.run("~/raybow-venv/bin/python -c 'import raybow, tensorflow; raybow.train'")  # Compiles, too.
 
     listening = head.run("ss --listening --tcp --numeric --no-header 'sport = 8265'").split()
     assert listening[3] == "127.0.0.1:8265"

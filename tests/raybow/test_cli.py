@@ -35,6 +35,8 @@ from toolbox import ROOT, toy
         ("eval .", "is no run directory"),
         ("report .", "is no run directory"),
         ("export . --format onnx --out policy.onnx", "is no run directory"),
+        ("export . --format onnx --out s3://bucket/a.onnx", "is a URI"),
+        ("status memory://runs/*", "are patterns"),
         ("status nowhere://run", "Cannot use nowhere://run"),
         ("train cartpole --actors many", "or 'auto'"),
         ("train cartpole --set actors.resources.gpu=1", "Ray calls gpu CPU or GPU"),

@@ -24,6 +24,7 @@ def test_neither_a_time_limit_nor_a_crash_is_an_ending(tmp_path, env):
     ("scale", "settings"),
     [
         (0.001, {}),
+        (1, {"learner.precision": "bfloat16"}),
         (1_000, {"replay.shards": 2, "actors.count": 2, "replay.first_priorities": "actor"}),
         (1, {"agent.noisy": False, "agent.dueling": False, "agent.double": False, "agent.n_step": 1}),
         (1_000, {"agent.distributional": False, "replay.priority_exponent": 0}),
@@ -37,6 +38,16 @@ def test_values_are_learnt_at_any_scale_and_with_parts_switched_off(tmp_path, sc
             policy.q_values(Chain.observe(state)) / scale, true, atol=0.05 * true.max()
         )
         assert policy.act(Chain.observe(state)) == 6
+
+
+def test_munchausen_targets_keep_the_best_value_and_widen_the_gaps(tmp_path):
+    policy = learn(tmp_path, Chain, {"agent.discount": 0.9, "agent.munchausen": 0.9}, 6_000)
+    last = metrics(tmp_path / "run", "train")[-1]
+    # Every gap is far past the clipping of the bonus, which is at a twentieth of the support's width.
+    bonus = -0.9 * (last["v_max"] - last["v_min"]) / 20 * np.array([1, 0, 1])
+    for state in range(4):
+        true = Chain.values(state, 0.9) + bonus
+        np.testing.assert_allclose(policy.q_values(Chain.observe(state)), true, atol=0.05 * true.max())
 
 
 def test_the_support_grows_far_past_any_return_of_the_warm_up(tmp_path):

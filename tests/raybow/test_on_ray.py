@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import threading
 
 import psutil
 import pytest
@@ -12,6 +13,7 @@ import pytest
 import raybow
 from raybow.runtime.ray_session import ray_session
 from toolbox import SMALL, Command, alive, flags, metrics, pid_of, status, toy, wait_for
+from toy_envs import Signpost
 
 FOR_EVER = 10**9
 
@@ -29,6 +31,9 @@ def notes(tmp_path, kind, pid):
 def test_two_actors_and_two_shards_learn_and_only_the_learner_gets_the_gpu(tmp_path):
     settings = spy_settings(tmp_path)
     with ray_session(None, tmp_path / "logs", gpus=1, object_store_bytes=2**28, workers=6):
+        lock = threading.Lock()
+        with pytest.raises(raybow.UsageError, match="cannot be sent to other processes"):
+            raybow.train(env=lambda: lock and Signpost(), out=tmp_path / "run")
         run = raybow.train(
             env=toy("Spy"), steps=8_000, actors=2, shards=2, out=tmp_path / "run", overrides=settings
         )

@@ -12,7 +12,7 @@ from raybow.store import remote_directory
 from raybow.store.checkpoints import Checkpoints
 from raybow.store.locations import for_reading, for_writing
 from raybow.store.mirror import Mirror
-from toolbox import SMALL, metrics, wait_for
+from toolbox import SMALL, metrics, status, wait_for
 from toy_envs import Signpost
 
 
@@ -55,10 +55,14 @@ def test_an_upload_cut_at_any_step_leaves_a_whole_checkpoint(tmp_path):
     raybow.train(env=Signpost, steps=500, out=local, inline=True, overrides=SMALL | {"replay.capacity": 400})
     list(mirror.upload())
     raybow.resume(local, env=Signpost, steps=1_500, inline=True)
-    for _ in mirror.upload():
+    for step, _ in enumerate(mirror.upload()):
+        if step == 0:  # A slow upload's checkpoints are pruned while it goes on.
+            shutil.move(local / "checkpoints", tmp_path / "pruned")
+        assert numbers[-1:] == ["00000004"] or status(remote)["env_steps"] < 1_500
         numbers.append(Checkpoints(remote).open(told.append).folder.name)
     assert len(set(numbers)) == 3
     assert not any("without that part" in message for message in told)
+    shutil.move(tmp_path / "pruned", local / "checkpoints")
     files = [{p.relative_to(root) for p in root.rglob("[!.]*")} for root in (local, remote)]
     assert files[0] == files[1]
 

@@ -51,6 +51,10 @@ def test_the_runs_arguments_apply_and_cut_off_episodes_are_counted(tmp_path, ray
     code, output = raybow_command("eval", untrained_run(tmp_path / "run", toy("Payday"), settings))
     assert code == 0
     assert all(words in output for words in ("21 to 21", "100, of which 100 were cut off"))
+    assert raybow.evaluate(tmp_path / "run", env=Payday, episodes=1).mean == 21
+    assert raybow.evaluate(tmp_path / "run", episodes=1, overrides={"env.kwargs": {}}).mean == 14
+    code, output = raybow_command("eval", tmp_path / "run", "--env", toy("Flaky"), "--episodes", 20)
+    assert all(words in output for words in ("21 to 21", "played again", "the simulator tripped"))
 
 
 def test_human_normalised_scores_are_for_real_game_ids():
@@ -98,6 +102,7 @@ def test_atari_is_filmed_in_colour_and_in_step_with_what_the_agent_sees(tmp_path
         (["--env", "CartPole-v1"], "differs from that of the policy in"),
         (["--video", "a.mp4"], 'cannot be filmed: its metadata["render_modes"]'),
         (["--video", "a.avi"], "must end in .mp4 or .gif"),
+        (["--set", "agent.n_step=1"], "has no bearing"),
         (["--episodes", "0"], "must be 1 or more"),
     ],
 )

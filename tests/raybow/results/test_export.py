@@ -29,7 +29,8 @@ CASES = {
     "mlp": (spaces.Box(-5, 5, (4,)), spaces.Discrete(3, start=5), {}),
     "grid": (spaces.Box(0, 1, (10, 10, 4), bool), spaces.Discrete(6), {"agent.distributional": False}),
     "pixels": (spaces.Box(0, 255, (40, 130), np.uint8), spaces.Discrete(4), {"env.frame_stack": 2}),
-    "nested with a mask": (NESTED, Dashboard.action_space, {}),
+    "impala": (spaces.Box(0, 1, (9, 9, 2)), spaces.Discrete(2), {"network.torso": "impala"}),
+    "nested with a mask": (NESTED, Dashboard.action_space, {"network.pooled_features": True}),
     "odd names": (ODD_NAMES, spaces.Tuple([spaces.Discrete(2, start=-1), spaces.Discrete(3)]), {}),
 }
 
