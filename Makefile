@@ -3,14 +3,16 @@ PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 STAMP := .venv/.installed
 
-.PHONY: install demo test lint test-install test-cluster
+.PHONY: install demo test lint test-install test-manual test-cluster
 
 install: $(STAMP)
 
 # The pinned set holds the build backend too, so the checkout is built from it and not from the latest one.
 $(STAMP): requirements.txt pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --no-deps --requirement requirements.txt
+	$(BIN)/python -m pip install --no-deps --no-compile --requirement requirements.txt
+	@# On all cores, unlike pip. A few files that packages ship are not meant to compile.
+	$(BIN)/python -m compileall -qq -j0 .venv/lib 2>/dev/null || true
 	$(BIN)/python -m pip install --no-deps --no-build-isolation --editable .
 	touch $@
 
@@ -29,6 +31,9 @@ lint: install
 test-install: install
 	$(BIN)/pytest -m install
 
-# Needs root, iproute2, rsync and OpenSSH with its server. Without them it skips, and says why.
+test-manual: install
+	$(BIN)/pytest -m manual
+
+# Its test of `ray up` needs root, iproute2, rsync and OpenSSH with its server, or skips and says why.
 test-cluster: install
 	$(BIN)/pytest -m cluster -rs

@@ -1,21 +1,26 @@
 """Times the presets on Ray, from command to exit.
 
-Usage: python benchmarks/presets.py cartpole | minatar | atari
+Usage: python benchmarks/presets.py cartpole [DIR] | minatar | atari
+
+With DIR, the five CartPole runs are kept there.
 """
 
+import shutil
 import sys
 from statistics import fmean, median
 
 from runs import train
 
 
-def cartpole() -> None:
+def cartpole(keep: str | None = None) -> None:
     times = []
     for seed in range(5):
         with train(f"cartpole --seed {seed}") as run:
             times.append(run.wait())
             status = run.status()
             print(f"{seed}: {status['eval_return']:.1f} at step {status['env_steps']:,}, {times[-1]:.1f} s")
+            if keep:
+                shutil.copytree(run.directory, f"{keep}/cartpole-{seed}")
     print(f"median {median(times):.1f} s")
 
 
@@ -35,4 +40,4 @@ def atari() -> None:
 
 
 if __name__ == "__main__":
-    {"cartpole": cartpole, "minatar": minatar, "atari": atari}[sys.argv[1]]()
+    {"cartpole": cartpole, "minatar": minatar, "atari": atari}[sys.argv[1]](*sys.argv[2:])

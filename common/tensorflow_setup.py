@@ -26,9 +26,9 @@ def import_tensorflow(
     if threads is not None:
         os.environ["TF_NUM_INTRAOP_THREADS"] = str(threads)
         os.environ["TF_NUM_INTEROP_THREADS"] = str(threads if side_by_side else 1)
-    if side_by_side:
-        whole = "--xla_disable_hlo_passes=cpu-parallel-task-assigner --xla_cpu_multi_thread_eigen=false"
-        os.environ.setdefault("XLA_FLAGS", whole)
+        # Compiling in pieces takes half as much work again, while all workers want the cores to start.
+        whole = " --xla_disable_hlo_passes=cpu-parallel-task-assigner --xla_cpu_multi_thread_eigen=false"
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1" + whole * side_by_side)
     if onednn and platform.machine() == "x86_64":
         # By default only recent processors get oneDNN, whose large convolutions are twice as fast.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

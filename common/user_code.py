@@ -11,6 +11,7 @@ import difflib
 import functools
 import importlib
 import importlib.util
+import os
 import re
 import sys
 import threading
@@ -65,6 +66,17 @@ def load_module(target: str) -> ModuleType:
             ) from None
         raise UsageError(f"Loading {target} failed:\n{user_traceback(error)}") from None
     return sys.modules[name]
+
+
+def forget_edited_modules() -> None:
+    """After an edit, this process must not go on with the old code while new workers load the new."""
+    loaded = {
+        name: module for name, module in sys.modules.copy().items() if name.partition(".")[0] in _FINDER.owned
+    }
+    loaders = [getattr(module, "__loader__", None) for module in loaded.values()]
+    if any(isinstance(loader, _Loader) and loader.edited() for loader in loaders):
+        for name in loaded:
+            del sys.modules[name]
 
 
 def absolute_reference(reference: str) -> str:
@@ -183,6 +195,10 @@ class _Loader(SourceFileLoader):
     def __init__(self, name: str, path: str, folder: _Folder) -> None:
         super().__init__(name, path)
         self._folder = folder
+        self._stamp = self.path_stats(path)
+
+    def edited(self) -> bool:
+        return os.path.exists(self.path) and self.path_stats(self.path) != self._stamp
 
     def exec_module(self, module: ModuleType) -> None:
         vars(module)["__builtins__"] = self._folder.builtins

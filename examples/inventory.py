@@ -1,7 +1,7 @@
 """A shop's daily orders of one perishable product, and the rule of thumb that a learnt policy has to beat.
 
     raybow check examples/inventory.py:make
-    raybow train --env examples/inventory.py:make --steps 100000 --out runs/inventory
+    raybow train --env examples/inventory.py:make --steps 50000 --out runs/inventory
     python examples/inventory.py runs/inventory
 
 Each morning the shop orders some cases, which arrive two mornings later. Every delivery has a fixed fee, so

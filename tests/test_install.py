@@ -15,6 +15,8 @@ from toolbox import ROOT, copy_checkout
 
 pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
 
+# The constraints choose versions and add no packages, so a dependency that is not declared is missed.
+PINNED = ["--constraint", ROOT / "requirements.txt"]
 LINKED_FOLDERS = ["actors", "common", "learner", "replay"]
 
 
@@ -55,10 +57,11 @@ def wheel(repository: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 
 @pytest.fixture(scope="module")
-def venv(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
-    """The first install brings the dependencies, and the second finds them there."""
+def venv(wheel: Path, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
+    """It has the wheel's dependencies, which uv installs minutes faster than pip."""
     folder = tmp_path_factory.mktemp("venv")
     run(sys.executable, "-m", "venv", folder, cwd=folder)
+    run(sys.executable, "-m", "uv", "pip", "install", "--python", folder, *PINNED, wheel, cwd=folder)
     yield folder
     shutil.rmtree(folder)  # Gigabytes, which pytest would keep.
 
@@ -85,9 +88,7 @@ def test_it_trains_when_installed(
     python = venv / "bin" / "python"
     requirement = wheel if origin == "wheel" else f"git+{repository.as_uri()}"
     run(python, "-m", "pip", "uninstall", "--yes", "raybow", cwd=tmp_path)
-    # The constraints choose versions and add no packages, so a dependency that is not declared is missed.
-    pinned = ["--constraint", ROOT / "requirements.txt"]
-    run(python, "-m", "pip", "install", "--no-compile", *pinned, requirement, cwd=tmp_path)
+    run(python, "-m", "pip", "install", "--no-compile", *PINNED, requirement, cwd=tmp_path)
 
     names = ["raybow", *LINKED_FOLDERS]
     code = f"from importlib.util import find_spec; print(*(s.origin for s in map(find_spec, {names}) if s))"
@@ -100,3 +101,4 @@ def test_it_trains_when_installed(
     status = json.loads((out / "status.json").read_text())
     assert status["state"] == "finished"
     assert status["updates"] > 0
+    run(venv / "bin" / "raybow", "report", out, cwd=tmp_path)

@@ -11,7 +11,7 @@ from raybow.common.architecture import Architecture
 from raybow.common.config import BUILT_IN_TORSOS, Config
 from raybow.common.errors import UsageError
 from raybow.common.specs import EnvSpec
-from raybow.common.user_code import absolute_reference
+from raybow.common.user_code import absolute_reference, forget_edited_modules
 from raybow.settings import yaml_text
 from raybow.settings.keys import FIELDS, Settings, flatten, to_config
 from raybow.settings.presets import ONLY_FOR_ITS_OWN_ENV, PRESETS, defaults_for
@@ -132,6 +132,7 @@ def _absolute_paths(config: Config) -> Settings:
 
 
 def source_of(name: str, kwargs: dict[str, Any], env: Env | None) -> EnvSource:
+    forget_edited_modules()
     if env is None or isinstance(env, str):
         if name.startswith(_PYTHON_OBJECT):
             raise UsageError(

@@ -9,6 +9,8 @@ import pytest
 from loopback_cluster import LoopbackCluster
 from toolbox import ROOT, SMALL, Command, flags, metrics, status
 
+pytestmark = pytest.mark.cluster
+
 SIMULATOR = """
 import os
 from pathlib import Path

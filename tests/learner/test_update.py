@@ -126,7 +126,7 @@ def test_munchausen_targets_have_the_papers_mean_over_the_legal_actions(distribu
 @pytest.mark.parametrize("torso", ["minatar", "nature", "impala"])
 def test_bfloat16_gives_nearly_the_same_gradients(torso):
     shape, gradients = (4, 1, 36, 36, 2), []
-    pixels = {"observation": np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)}
+    pixels = {"observation": tf.constant(np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8))}
     settings = {"network__torso": torso, "network__pooled_features": True, "network__hidden": [16]}
     for precision in ("float32", "bfloat16"):
         network = Network(architecture(specs.Array(shape[2:], np.uint8), **settings), precision=precision)
