@@ -58,8 +58,9 @@ def chaos(seed: str = "0") -> None:
 
 
 def calm(steps: str, *seeds: str) -> None:
+    """Inline, which takes one core, so that seeds can run side by side."""
     for seed in seeds:
-        with train(f"{RECIPE} --seed {seed} --steps {steps}") as run:
+        with train(f"{RECIPE} --seed {seed} --steps {steps} --inline") as run:
             run.wait()
             print(f"seed {seed}:", *(f"{row['eval_return']:.1f}" for row in run.metrics("eval")), flush=True)
 

@@ -56,9 +56,8 @@ def steady_rate(status: Callable[[], dict], workers: int) -> float:
 def one() -> None:
     from runs import train
 
-    with train(f"{ENV} --steps 40000 --set actors.envs_per_actor=32") as run:
-        run.wait()
-        print(f"{run.rate('env_steps'):,.0f} steps/s")
+    with train(f"{ENV} --steps 1e9 --set actors.envs_per_actor=32") as run:
+        print(f"{steady_rate(run.status, 4):,.0f} steps/s")
 
 
 def scaling() -> None:

@@ -100,9 +100,18 @@ def test_what_cannot_work_is_refused_with_its_cause(cluster, tmp_path):
     assert "`ray up` again" in output
 
 
-def test_a_node_without_the_environments_package_is_named(cluster, tmp_path):
-    cluster.add(num_cpus=0)
-    node, _ = cluster.add({"NO_PHYSICS": "1"}, num_cpus=1)
-    with train(cluster, tmp_path, "run", {}) as command:
+def test_a_node_without_the_environments_package_ends_a_start_but_not_a_run(cluster, tmp_path):
+    head, _ = cluster.add(num_cpus=4)
+    node, raylet = cluster.add({"NO_PHYSICS": "1"}, num_cpus=1)
+    with train(cluster, tmp_path, "refused", {}) as command:
         assert command.end() == 2
     assert all(words in command.output for words in (node[:8], "physics_engine", "setup_commands"))
+
+    cluster.lose(raylet)  # Ray still lists it as alive for a while.
+    with train(cluster, tmp_path, "run", {"actors.count": "auto"}) as command:
+        command.until(lambda now: now["updates"])
+        unfit, _ = cluster.add({"NO_PHYSICS": "1"}, num_cpus=1)
+        command.until(lambda _: f"({unfit[:8]}) stays unused" in command.output)
+        fit, _ = cluster.add(num_cpus=1)
+        now = command.until(lambda now: nodes(now, "actor") == sorted([head, fit]))
+        assert now["restarts"] == 0

@@ -117,6 +117,7 @@ def test_from_ray_up_to_ray_down(network):
     assert set(places(now)) == {machine.address for machine in machines}
     assert places(now, "learner") == places(now, "replay") == [head.address]
 
+    workers[1].as_root("ip link set eth0 down")  # A machine that loses power closes no connection.
     workers[1].power_off()
     back = until(lambda now: len(places(now)) == 5 and workers[1].address not in places(now))
     until(lambda now: now["updates"] > back["updates"] + 500 and now["eval_return"] == 10)
