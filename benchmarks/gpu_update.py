@@ -67,18 +67,19 @@ def export(folder: str, *batches: str) -> None:
         np.savez_compressed(Path(folder, "state.npz"), *captured)
         expected = updater.run(given, 0, UPDATES).priorities
         small = [x for x in tf.nest.flatten(given) if x.dtype != np.uint8]
-        np.savez(Path(folder, f"{batch}.npz"), *small, expected=expected)
+        np.savez(Path(folder, f"{batch}.npz"), expected, *small)
 
 
 def run(folder: str) -> None:
     import jax
     from jax.extend.backend import get_backend, get_compile_options
 
+    jax.config.update("jax_enable_x64", True)  # for Adam's count of steps
     backend, device = get_backend(), jax.devices()[0]
     print(device.device_kind)
     for file in sorted(Path(folder).glob("*.mlir"), key=lambda file: int(file.name.split("-")[0])):
         batch = int(file.name.split("-")[0])
-        *small, expected = np.load(Path(folder, f"{batch}.npz")).values()
+        expected, *small = np.load(Path(folder, f"{batch}.npz")).values()
         s_tm1, s_t = (pixels((UPDATES * batch, 4, 84, 84), seed) for seed in (0, 1))
         inputs = [s_tm1, *small[:3], s_t, *small[3:]]
         state = jax.device_put(list(np.load(Path(folder, "state.npz")).values()))

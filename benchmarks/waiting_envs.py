@@ -1,6 +1,6 @@
 """Steps per second of whole runs on environments that only wait, 20 ms a step.
 
-Usage: python benchmarks/waiting_envs.py one       32 environments in one actor; 1,600 is the limit
+Usage: python benchmarks/waiting_envs.py batch     32 environments, in one actor and in two; 1,600 is the limit
        python benchmarks/waiting_envs.py scaling   1 to 16 actors, with one environment each
        python benchmarks/waiting_envs.py delay     4 actors on another host, near and 5 ms away (needs root)
 """
@@ -53,11 +53,12 @@ def steady_rate(status: Callable[[], dict], workers: int) -> float:
     return np.polyfit(*np.array(list(points)).T, 1)[0]
 
 
-def one() -> None:
+def batch() -> None:
     from runs import train
 
-    with train(f"{ENV} --steps 1e9 --set actors.envs_per_actor=32") as run:
-        print(f"{steady_rate(run.status, 4):,.0f} steps/s")
+    for actors in (1, 2):
+        with train(f"{ENV} --steps 1e9 --actors {actors} --set actors.envs_per_actor={32 // actors}") as run:
+            print(f"{actors} actor(s): {steady_rate(run.status, actors + 3):,.0f} steps/s")
 
 
 def scaling() -> None:
@@ -97,4 +98,4 @@ def delay() -> None:
 
 
 if __name__ == "__main__":
-    {"one": one, "scaling": scaling, "delay": delay}[sys.argv[1]]()
+    {"batch": batch, "scaling": scaling, "delay": delay}[sys.argv[1]]()

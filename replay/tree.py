@@ -13,7 +13,8 @@ class SumTree:
     """
 
     def __init__(self, capacity: int) -> None:
-        self._capacity, sizes = capacity, []
+        self._capacity = capacity
+        sizes: list[int] = []
         while not sizes or capacity > 1:
             capacity = -(-capacity // _FAN_OUT)
             sizes.append(capacity * _FAN_OUT)

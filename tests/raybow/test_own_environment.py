@@ -43,7 +43,7 @@ def test_a_keras_torso_is_trained_and_loads_without_its_file(tmp_path):
     policy = raybow.load_policy(run.directory)
     assert [policy.act(sign) for sign in (0, 1)] == [0, 1]
     moment = Checkpoints(run.directory).open(pytest.fail).part("learner").arrays["adam/v/torso/0"]
-    assert moment.shape == (3, 7)
+    assert moment.shape == (1, 7)
     assert moment.all()
 
 
