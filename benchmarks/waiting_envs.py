@@ -1,6 +1,6 @@
 """Steps per second of whole runs on environments that only wait, 20 ms a step.
 
-Usage: python benchmarks/waiting_envs.py batch     32 environments, in one actor and in two; 1,600 is the limit
+Usage: python benchmarks/waiting_envs.py batch     32 environments, in one actor and in two
        python benchmarks/waiting_envs.py scaling   1 to 16 actors, with one environment each
        python benchmarks/waiting_envs.py delay     4 actors on another host, near and 5 ms away (needs root)
 """
