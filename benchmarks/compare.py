@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 import psutil
-from peers.work import CAPACITY, MIN_SIZE, STEPS_PER_UPDATE, WORK
+from peers.work import CAPACITY, ENVS, MIN_SIZE, STEPS_PER_UPDATE, WORK
 from runs import family, memory, train
 
 PEERS = Path(__file__).with_name("peers")
@@ -43,23 +43,39 @@ def python_of(peer: str, venvs: Path) -> Path:
     return python
 
 
-def raybow_arguments(name: str) -> str:
+def raybow_settings(name: str) -> list[str]:
     work = WORK[name]
     settings = {
         "env.id": work.env,
         "network.hidden": str(work.hidden).replace(" ", ""),
         "network.torso": {"cartpole": "mlp", "minatar": "minatar", "atari": "nature"}[name],
         "network.layer_norm": "false",
+        "network.pooled_features": "false",
+        "network.centre_channel": "null",
+        "learner.block_updates": {"cartpole": 64, "minatar": 64, "atari": 8}[name],
+        "actors.chunk_steps": {"cartpole": 64, "minatar": 16, "atari": 50}[name],
+        "learner.publish_period_updates": 128,
+        "agent.learning_rate": work.learning_rate,
         "agent.noisy_hidden": "true",
         "agent.batch_size": work.batch_size,
         "agent.target_period_updates": work.target_period_updates,
         "replay.samples_per_insert": work.batch_size / STEPS_PER_UPDATE,
         "replay.capacity": CAPACITY,
         "replay.min_size": MIN_SIZE,
+        "actors.envs_per_actor": ENVS[name],
         "eval.period_steps": 1e9,  # The peers do not evaluate here either.
         "stop.return": "null",
     }
-    return f"{name} --steps 1e9 " + " ".join(f"--set {key}={value}" for key, value in settings.items())
+    return [f"{key}={value}" for key, value in settings.items()]
+
+
+def raybow_arguments(name: str) -> str:
+    return " --set ".join([f"{name} --steps 1e9", *raybow_settings(name)])
+
+
+def stand_alone_rates(name: str) -> list[float]:
+    command = [sys.executable, PEERS.with_name("update_rate.py"), name, *raybow_settings(name)]
+    return [float(line.split()[0]) for line in subprocess.check_output(command).splitlines()[-2:]]
 
 
 def measure(process: subprocess.Popen, started: float, latest: Callable[[], tuple[float, int]]) -> Result:
@@ -111,7 +127,9 @@ def spread(values: list[float], digits: int = 1) -> str:
 
 def training(name: str, repeats: int, venvs: Path) -> None:
     results: dict[str, list[Result]] = {"raybow": [], "tianshou": [], "rllib": []}
+    alone = []
     for seed in range(repeats):
+        alone.append(stand_alone_rates(name))
         with train(f"{raybow_arguments(name)} --seed {seed}") as run:
 
             def latest() -> tuple[float, int]:
@@ -129,6 +147,9 @@ def training(name: str, repeats: int, venvs: Path) -> None:
             f"{name}, {contestant}: {spread(rates)} updates/s, the first after {spread(firsts)} s, "
             f"{max(peaks):.2f} GB"
         )
+    for way, rates in zip(("in turn", "side by side"), np.transpose(alone), strict=True):
+        shares = list(100 * np.array([run.updates_per_second for run in results["raybow"]]) / rates)
+        print(f"{name}, alone and {way}: {spread(list(rates))} updates/s; on Ray {spread(shares, 0)}% of it")
     ratios = [ours[0] / max(a[0], b[0]) for ours, a, b in zip(*results.values(), strict=True)]
     print(f"{name}: {spread(ratios, 2)} times the faster peer", flush=True)
 

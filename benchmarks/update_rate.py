@@ -1,10 +1,14 @@
-"""Updates per second of the compiled update alone, with no Ray, no replay and no prefetch thread.
+"""Updates per second of the compiled update alone, with no Ray, no replay and no actor.
+
+The target network's pass comes first in turn, and then on a thread of its own, as in a learner on Ray.
 
 Usage: python benchmarks/update_rate.py PRESET [KEY=VALUE ...]
 """
 
 import sys
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -12,13 +16,13 @@ from raybow.runtime.roles import import_tensorflow_for
 from raybow.settings import yaml_text
 from raybow.settings.resolve import resolve
 
-SECONDS = 5
+SECONDS = 3
 
 
 def main(preset: str, *assignments: str) -> None:
     overrides = {key: yaml_text.parse(value, key) for key, value in (a.split("=", 1) for a in assignments)}
     plan = resolve(preset, None, overrides)
-    import_tensorflow_for(plan, "learner", inline=True)
+    import_tensorflow_for(plan, "learner", inline=False)
     import tensorflow as tf
 
     from raybow.common.network import Network
@@ -41,12 +45,23 @@ def main(preset: str, *assignments: str) -> None:
     )
     weights = tf.ones([updates, plan.config.agent.batch_size])
     batches = Batches(transitions, weights, tf.constant(network.draw_noise(rng, updates, 2)))
-    updater.run(batches, 0, updates)
-    started, blocks = time.monotonic(), 0
-    while time.monotonic() - started < SECONDS:
-        updater.run(batches, 0, updates)
-        blocks += 1
-    print(f"{blocks * updates / (time.monotonic() - started):,.1f} updates/s")
+    logits_t, thread = updater.foresee(batches, 0, updates), ThreadPoolExecutor(1)
+
+    def side_by_side() -> None:
+        ahead = thread.submit(updater.foresee, batches, 0, updates)
+        updater.run(batches, 0, updates, logits_t)
+        ahead.result()
+
+    def rate(block: Callable[[], object]) -> float:
+        started, blocks = time.monotonic(), 0
+        while time.monotonic() - started < SECONDS:
+            block()
+            blocks += 1
+        return blocks * updates / (time.monotonic() - started)
+
+    side_by_side()
+    print(f"{rate(lambda: updater.run(batches, 0, updates)):.1f} in turn")
+    print(f"{rate(side_by_side):.1f} side by side")
 
 
 if __name__ == "__main__":

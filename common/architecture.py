@@ -62,6 +62,7 @@ class Architecture(BaseModel):
     noisy_hidden: bool
     noise_scale: float
     pooled_features: bool = False
+    centre_channel: int | None = None
     keras_torso: dict[str, Any] | None = None
     """A user's torso as Keras describes it, so that a stored policy loads without the user's file."""
 
@@ -70,19 +71,23 @@ class Architecture(BaseModel):
         agent, network = config.agent, config.network
         if network.torso in _SMALLEST_SIDE:
             _require_images(spec, network.torso)
-        return cls(
+        architecture = cls(
             spec=spec,
             frame_stack=config.env.frame_stack,
             torso=network.torso,
             hidden=network.hidden,
             layer_norm=network.layer_norm,
             pooled_features=network.pooled_features,
+            centre_channel=network.centre_channel,
             atoms=agent.atoms if agent.distributional else 1,
             dueling=agent.dueling,
             noisy=agent.noisy,
             noisy_hidden=agent.noisy_hidden,
             noise_scale=agent.noise_scale,
         )
+        if network.centre_channel is not None and not architecture.custom_torso:
+            _require_channel(architecture, network.centre_channel)
+        return architecture
 
     @property
     def custom_torso(self) -> bool:
@@ -96,6 +101,19 @@ class Architecture(BaseModel):
     @property
     def large_convolutions(self) -> bool:
         return any(self.torso_of(entry) in ("nature", "impala") for entry in self.spec.inputs)
+
+
+def _require_channel(architecture: Architecture, channel: int) -> None:
+    counts = [
+        entry.size // math.prod(entry.shape[axis] for axis in image.axes)
+        for entry in architecture.spec.inputs
+        if architecture.torso_of(entry) == "minatar" and (image := as_image(entry))
+    ]
+    if channel >= min(counts, default=0):
+        found = f"a grid has only {min(counts)} channel(s)" if counts else "no entry has the minatar torso"
+        raise UsageError(
+            f"network.centre_channel is {channel}, but {found}. Channels count from 0, and null turns it off."
+        )
 
 
 def _require_images(spec: EnvSpec, torso: str) -> None:

@@ -139,6 +139,8 @@ class NetworkConfig(Section):
     """`mlp`, `minatar`, `nature`, `impala`, `file.py:name`, or `auto` to go by each entry's shape."""
     pooled_features: bool = False
     """The `minatar` torso also gives each filter's highest response, wherever on the grid that is."""
+    centre_channel: Natural | None = None
+    """The channel of a grid that marks the player. The `minatar` torso then sees the grid centred on it."""
     layer_norm: bool = True
     """Normalise each dense layer before its ReLU."""
 

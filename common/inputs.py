@@ -40,8 +40,7 @@ class Input:
             }
 
     def __call__(self, frames: tf.Tensor) -> tf.Tensor:
-        arranged = self._arrange(frames)
-        x = tf.cast(arranged, tf.float32)
+        x = self._arrange(tf.cast(frames, tf.float32))  # Floats are transposed three times as fast as bytes.
         if not self._range:
             mean, variance = self.variables["mean"], self.variables["variance"]
             # The floor keeps the rounding error of a constant from being blown up.
@@ -50,7 +49,8 @@ class Input:
         elif self._range != 1:
             x *= 1 / self._range
         if self._categories and self._entry.bounds:
-            one_hot = tf.one_hot(tf.cast(arranged, tf.int64) - self._entry.bounds[0], self._categories)
+            numbers = self._arrange(tf.cast(frames, tf.int64)) - self._entry.bounds[0]
+            one_hot = tf.one_hot(numbers, self._categories)
             x = tf.concat([x, tf.reshape(one_hot, [-1, self._width * self._categories])], axis=1)
         if self._image and self._image.pooling != (1, 1):
             x = tf.nn.avg_pool2d(x, self._image.pooling, self._image.pooling, "VALID")

@@ -111,6 +111,23 @@ class Convolution:
         return tf.nn.bias_add(tf.nn.conv2d(x, kernel, self._stride, padding), bias)
 
 
+def centred(grids: tf.Tensor, channel: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """Rolls each grid, with wrap-around, so that the first highest cell of a channel is in the middle.
+
+    Also gives `[B, height + width]`: where that cell was, one-hot. So nothing is lost.
+    """
+    _, height, width, channels = grids.shape
+    cell = tf.argmax(tf.reshape(grids[..., channel], [-1, height * width]), axis=1, output_type=tf.int32)
+    row, column = cell // width, cell % width
+    rows = (row[:, None] + np.arange(height) + (height - height // 2)) % height
+    columns = (column[:, None] + np.arange(width) + (width - width // 2)) % width
+    rows += height * tf.range(tf.shape(grids)[0])[:, None]
+    cells = _computed(rows[:, :, None] * width + columns[:, None, :])
+    rolled = _computed(tf.gather(tf.reshape(grids, [-1, channels]), cells))
+    place = tf.concat([tf.one_hot(row, height), tf.one_hot(column, width)], axis=1)
+    return rolled, tf.cast(place, grids.dtype)
+
+
 class ResidualStage:
     """A convolution, a pooling to half the size, and two residual blocks (Espeholt et al., 2018)."""
 
@@ -139,8 +156,8 @@ class PatchConvolution(Convolution):
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         height, width, filters = self.shape
-        offsets = [(i, j) for i in range(self._side) for j in range(self._side)]
-        patches = tf.concat([x[:, i : i + height, j : j + width] for i, j in offsets], axis=-1)
+        strips = tf.concat([x[:, :, j : j + width] for j in range(self._side)], axis=-1)
+        patches = tf.concat([strips[:, i : i + height] for i in range(self._side)], axis=-1)
         kernel = tf.reshape(self.variables["kernel"], [-1, filters])
         convolved = _times(tf.reshape(patches, [-1, kernel.shape[0]]), kernel)
         # Rows as short as the filters are too short to vectorise.

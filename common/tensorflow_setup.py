@@ -12,23 +12,32 @@ import sys
 _EAGER_KERAS = "keras.src.optimizers"
 
 
-def import_tensorflow(
-    threads: int | None = None, *, onednn: bool = False, side_by_side: bool = False
-) -> None:
-    """Does nothing in a process that has imported TensorFlow already, whose settings stay its own.
+def size_pools(threads: int, *, side_by_side: bool = False) -> None:
+    """Takes effect if TensorFlow has run nothing yet. 0 threads are one for each core.
 
-    With `side_by_side`, threads run different programs and never share an operation of one.
+    With `side_by_side`, two programs can run at once, and XLA keeps each of its own on one thread.
     """
+    os.environ["TF_NUM_INTRAOP_THREADS"] = str(threads)
+    os.environ["TF_NUM_INTEROP_THREADS"] = str(1 + side_by_side)
+    flags = [
+        # Compiling in pieces takes half as much work again, while all workers want the cores to start.
+        "--xla_cpu_parallel_codegen_split_count=1",
+        # Reused buffers stay in the cache. These operations are too short to gain from running at once.
+        "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    ]
+    if side_by_side:
+        flags += ["--xla_disable_hlo_passes=cpu-parallel-task-assigner", "--xla_cpu_multi_thread_eigen=false"]
+    os.environ.setdefault("XLA_FLAGS", " ".join(flags))
+
+
+def import_tensorflow(threads: int | None = None, *, onednn: bool = False) -> None:
+    """Does nothing in a process that has imported TensorFlow already, whose settings stay its own."""
     if "tensorflow" in sys.modules:
         return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if threads is not None:
-        os.environ["TF_NUM_INTRAOP_THREADS"] = str(threads)
-        os.environ["TF_NUM_INTEROP_THREADS"] = str(threads if side_by_side else 1)
-        # Compiling in pieces takes half as much work again, while all workers want the cores to start.
-        whole = " --xla_disable_hlo_passes=cpu-parallel-task-assigner --xla_cpu_multi_thread_eigen=false"
-        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1" + whole * side_by_side)
+        size_pools(threads)
     if onednn and platform.machine() == "x86_64":
         # By default only recent processors get oneDNN, whose large convolutions are twice as fast.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

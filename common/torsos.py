@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from raybow.common.architecture import Architecture
 from raybow.common.errors import UsageError, user_traceback
-from raybow.common.layers import Convolution, PatchConvolution, ResidualStage
+from raybow.common.layers import Convolution, PatchConvolution, ResidualStage, centred
+from raybow.common.specs import Entry
 from raybow.common.user_code import load_object
 
 Shapes = dict[str, tuple[int, ...]]
@@ -21,8 +22,8 @@ _CONVOLUTIONS: dict[str, list[tuple[Any, ...]]] = {
     "nature": [(Convolution, 32, 8, 4), (Convolution, 64, 4, 2), (Convolution, 64, 3, 1)],
     "impala": [(ResidualStage, 16, False), (ResidualStage, 32, False), (ResidualStage, 32, True)],
 }
-# A few pooled features stand beside a thousand others. With a gain, the dense layer heeds them in good time.
-_POOLED_GAIN = 8.0
+# These few features stand beside a thousand others. With a gain, the dense layer heeds them in good time.
+_POOLED_GAIN, _PLACE_GAIN = 8.0, 2.0
 
 
 class Torso(Protocol):
@@ -32,36 +33,65 @@ class Torso(Protocol):
     def __call__(self, inputs: dict[str, tf.Tensor]) -> tf.Tensor: ...
 
 
+class _Encoder:
+    """The built-in layers for one entry."""
+
+    def __init__(
+        self, architecture: Architecture, entry: Entry, shape: tuple[int, ...], rng: np.random.Generator
+    ) -> None:
+        name = architecture.torso_of(entry)
+        self._pooled = architecture.pooled_features and name == "minatar"
+        self._centre = None
+        self.features = 0
+        if architecture.centre_channel is not None and name == "minatar":
+            older_frames = shape[-1] - shape[-1] // architecture.frame_stack
+            self._centre = older_frames + architecture.centre_channel
+            self.features += shape[0] + shape[1]
+        self.layers = []
+        for kind, *sizes in _CONVOLUTIONS[name]:
+            self.layers.append(kind(rng, shape, *sizes))
+            shape = self.layers[-1].shape
+        self._size = math.prod(shape)
+        self.features += self._size + self._pooled * shape[-1]
+
+    def __call__(self, x: tf.Tensor) -> list[tf.Tensor]:
+        extras = []
+        if self._centre is not None:
+            x, place = centred(x, self._centre)
+            extras.append(_PLACE_GAIN * place)
+        for layer in self.layers:
+            x = layer(x)
+        if self._pooled:
+            extras.append(_POOLED_GAIN * tf.reduce_max(x, axis=[1, 2]))
+        return [tf.reshape(x, [-1, self._size]), *extras]
+
+
 class BuiltInTorso:
     """One encoder per entry, side by side."""
 
     def __init__(
         self, architecture: Architecture, shapes: Shapes, rng: np.random.Generator, dtype: str
     ) -> None:
-        self.variables: dict[str, tf.Variable] = {}
-        self.features = 0
         self._dtype = dtype
-        self._encoders: dict[str, tuple[list[Any], int, bool]] = {}
-        for entry in architecture.spec.inputs:
-            layers, shape, name = [], shapes[entry.name], architecture.torso_of(entry)
-            for depth, (kind, *sizes) in enumerate(_CONVOLUTIONS[name]):
-                layers.append(kind(rng, shape, *sizes))
-                shape = layers[-1].shape
-                self.variables |= {f"{entry.name}/{depth}/{k}": v for k, v in layers[-1].variables.items()}
-            pooled = architecture.pooled_features and name == "minatar"
-            self._encoders[entry.name] = layers, math.prod(shape), pooled
-            self.features += math.prod(shape) + pooled * shape[-1]
+        self._encoders = {
+            entry.name: _Encoder(architecture, entry, shapes[entry.name], rng)
+            for entry in architecture.spec.inputs
+        }
+        self.features = sum(encoder.features for encoder in self._encoders.values())
+        self.variables = {
+            f"{entry}/{depth}/{name}": variable
+            for entry, encoder in self._encoders.items()
+            for depth, layer in enumerate(encoder.layers)
+            for name, variable in layer.variables.items()
+        }
 
     def __call__(self, inputs: dict[str, tf.Tensor]) -> tf.Tensor:
-        codes = []
-        for name, (layers, size, pooled) in self._encoders.items():
-            x = tf.cast(inputs[name], self._dtype)
-            for layer in layers:
-                x = layer(x)
-            codes.append(tf.reshape(tf.cast(x, self._dtype), [-1, size]))
-            if pooled:
-                codes.append(tf.cast(_POOLED_GAIN * tf.reduce_max(x, axis=[1, 2]), self._dtype))
-        return tf.concat(codes, axis=1)
+        codes = [
+            code
+            for name, encode in self._encoders.items()
+            for code in encode(tf.cast(inputs[name], self._dtype))
+        ]
+        return tf.concat([tf.cast(code, self._dtype) for code in codes], axis=1)
 
 
 class KerasTorso:

@@ -6,7 +6,9 @@ from typing import Any
 from raybow.settings.keys import FIELDS
 from raybow.settings.presets import GRIDS, PIXELS, PRESETS
 
-LAYERS = {"grids": GRIDS, "pixels": PIXELS, "`cartpole`": PRESETS["cartpole"], "`atari`": PRESETS["atari"]}
+LAYERS = {"grids": GRIDS, "pixels": PIXELS} | {
+    f"`{name}`": PRESETS[name] for name in ("cartpole", "minatar", "atari")
+}
 
 
 def cell(value: Any) -> str:
@@ -29,8 +31,6 @@ def page() -> str:
         ),
         "",
         "## What differs for images and in the presets",
-        "",
-        "The `minatar` preset is the column for grids, with `MinAtar/Breakout-v0` and the `minatar` torso.",
         "",
         f"| key | {' | '.join(LAYERS)} |",
         "|---" * (len(LAYERS) + 1) + "|",

@@ -9,7 +9,7 @@ import tensorflow as tf
 from raybow.common import seeding
 from raybow.common.config import Config
 from raybow.common.executors import one_at_a_time
-from raybow.learner.update import Batches, Foresight, Updater
+from raybow.learner.update import Batches, Updater
 from raybow.replay.client import Block, Sampler, Shards, feedback_for, importance_weights
 from raybow.replay.protocol import Feedback
 
@@ -17,7 +17,7 @@ from raybow.replay.protocol import Feedback
 class Meal(NamedTuple):
     block: Block
     batches: Batches  # the same transitions, on the learner's device
-    foresight: Foresight | None
+    logits_t: tf.Tensor | None = None  # the target network's, up to its next change
 
 
 class Feed:
@@ -27,10 +27,6 @@ class Feed:
         self._replay = config.replay
         self._shape = config.learner.block_updates, config.agent.batch_size
         self._updater, self._network = updater, updater.online
-        # A small network's update keeps one core busy, so this thread can take a fifth of it to another.
-        self._foresee = prefetch and not (
-            self._network.on_gpu or self._network.architecture.large_convolutions
-        )
         self._prefetch = prefetch
         # Only this thread touches the sampler.
         self._thread = one_at_a_time(background=prefetch)
@@ -50,6 +46,21 @@ class Feed:
         meal = (self._next or self._request(progress)).result()
         self._next = self._request(progress) if self._prefetch and meal else None
         return meal
+
+    def look_ahead(self, updates: int) -> None:
+        """The target network will stay as it is for this many updates of the next block.
+
+        On a CPU, its pass over them is a fifth of their work, which so moves to another core.
+        """
+        fetching = self._next
+        if fetching is None or self._network.on_gpu:
+            return
+
+        def foresee() -> Meal | None:
+            meal = fetching.result()
+            return meal and meal._replace(logits_t=self._updater.foresee(meal.batches, 0, updates))
+
+        self._next = self._thread.submit(foresee)
 
     def give_back(self, block: Block, priorities: np.ndarray, first_priority: float) -> None:
         self._feedback = feedback_for(block, priorities, first_priority, self._shards)
@@ -85,4 +96,4 @@ class Feed:
         noise = self._network.draw_noise(self._sampler.rng, updates, 2)
         with tf.device(self._network.bounds.device):
             batches = Batches(block.transitions.map(tf.constant), tf.constant(weights), tf.constant(noise))
-        return Meal(block, batches, self._updater.foresee(batches) if self._foresee else None)
+        return Meal(block, batches)

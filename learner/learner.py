@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -124,7 +125,7 @@ class Learner:
 
     def _train(self) -> tuple[bool, np.ndarray, None]:
         """The train phase's iteration: one block, split wherever the target network is due."""
-        block, batches, foresight = self._meal
+        block, batches, logits_t = self._meal
         r_t = block.transitions.r_t
         self._returns = np.array([min(self._returns[0], r_t.min()), max(self._returns[1], r_t.max())], float)
         self._updater.adapt(batches.transitions.s_tm1)
@@ -132,16 +133,22 @@ class Learner:
             self._fit_support(self._network.bounds.numpy() * self._warm, pressure=np.zeros(2))
             self._updater.copy_to_target()
         period, length = self._config.agent.target_period_updates, self._config.learner.block_updates
+        since_copy = (self._updates + length) % period  # at the end of this block
+        look_ahead = partial(self._feed.look_ahead, min(length, period - since_copy))
+        if since_copy >= length:
+            look_ahead()
         outcomes, start = [], 0
         while start < length:
             stop = min(length, start + period - self._updates % period)
-            self._outcome = self._updater.run(batches, start, stop, foresight)
+            self._outcome = self._updater.run(batches, start, stop, None if start else logits_t)
             self._finite({"the loss": self._outcome.losses, "the priorities": self._outcome.priorities})
             outcomes.append(self._outcome)
             self._updates += stop - start
             start = stop
             if self._updates % period == 0:
                 self._renew_target()
+                if length - start == since_copy:
+                    look_ahead()
         self._average.follow(length, self._updates)
         priorities = np.concatenate([outcome.priorities for outcome in outcomes])
         self._feed.give_back(block, priorities, self._outcome.recent_max.top_priority)

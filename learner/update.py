@@ -38,11 +38,6 @@ class Batches(NamedTuple):
     noise: tf.Tensor  # [K, 2, noise], for the online and the target network
 
 
-class Foresight(NamedTuple):
-    copies: int  # to the target network before it was worked out
-    logits_t: tf.Tensor  # [K, B, actions, atoms]
-
-
 class Outcome(NamedTuple):
     priorities: np.ndarray  # [updates * B]
     losses: np.ndarray  # [updates]
@@ -83,34 +78,26 @@ class Updater:
         self._run = online.trace(self._updates, self._signature, logits_t, index, index)
         self._record = Traced(self._remember, tf.TensorSpec([None, len(Measures._fields)]))
         self.adapt = Traced(online.adapt, self._signature.transitions.s_tm1)
-        self._copy = Traced(self._assign_target)
-        self._copies = 0
+        self.copy_to_target = Traced(self._assign_target)
 
     def compile(self) -> None:
         """Compiles now, by running no update at all, so that the first block is as quick as any other."""
         zeros = tf.nest.map_structure(lambda spec: tf.zeros(spec.shape, spec.dtype), self._signature)
         none = np.int32(0)
-        self._run(zeros, *self._foresee(zeros, none, none), none, none)
+        self._run(zeros, self.foresee(zeros, 0, 0), none, none)
 
-    def foresee(self, batches: Batches) -> Foresight:
-        """The target network's part of a block. Another thread may work it out while updates are running."""
-        copies = self._copies  # Read first: a copy that overlaps the pass then marks it as out of date.
-        return Foresight(copies, *self._foresee(batches, np.int32(0), np.int32(self._shape[0])))
+    def foresee(self, batches: Batches, start: int, stop: int) -> tf.Tensor:
+        """The target network's `[K, B, actions, atoms]` logits. It may run beside updates, but not a copy."""
+        return self._foresee(batches, np.int32(start), np.int32(stop))[0]
 
-    def run(self, batches: Batches, start: int, stop: int, foresight: Foresight | None = None) -> Outcome:
-        """Learns from the batches `start` up to `stop`."""
-        span = np.int32(start), np.int32(stop)
-        if foresight is not None and foresight.copies == self._copies:
-            logits_t = foresight.logits_t
-        else:
-            (logits_t,) = self._foresee(batches, *span)
-        priorities, measures = (x.numpy()[start:stop] for x in self._run(batches, logits_t, *span))
+    def run(self, batches: Batches, start: int, stop: int, logits_t: tf.Tensor | None = None) -> Outcome:
+        """Learns from the batches `start` up to `stop`. `logits_t` is what `foresee` gave for them."""
+        if logits_t is None:
+            logits_t = self.foresee(batches, start, stop)
+        results = self._run(batches, logits_t, np.int32(start), np.int32(stop))
+        priorities, measures = (x.numpy()[start:stop] for x in results)
         mean, most = (Measures(*x.numpy().tolist()) for x in self._record(measures))
         return Outcome(priorities.reshape(-1), measures[:, 0], mean, most)
-
-    def copy_to_target(self) -> None:
-        self._copy()
-        self._copies += 1
 
     def _each_batch(
         self,

@@ -46,12 +46,20 @@ class Storage:
             steps = self._steps.read(rows)
             return steps, *(self._frames.read(steps[:, columns]) for columns in (self._s_tm1, self._s_t))
 
+        def write_and_gather(chunk: tuple[Any, ...], rows: tf.Tensor) -> tuple[Any, ...]:
+            write(*chunk)
+            return gather(rows)
+
         def read(frame_rows: tf.Tensor, rows: tf.Tensor) -> tuple[Any, Any]:
             return self._steps.read(rows), self._frames.read(frame_rows)
 
         rows = tf.TensorSpec([None], tf.int64)
         many_frames = {name: tf.TensorSpec([None, *spec.shape], spec.dtype) for name, spec in frames.items()}
-        self._write = Traced(write, rows, many_frames, rows, tf.TensorSpec([None, words], tf.int32))
+        chunk = rows, many_frames, rows, tf.TensorSpec([None, words], tf.int32)
+        self._write = Traced(write, *chunk)
+        # A call costs more than a small chunk's write, so the newest chunk waits for the next gather.
+        self._unwritten: tuple[Any, ...] | None = None
+        self._write_and_gather = Traced(write_and_gather, chunk, rows)
         self._gather = Traced(gather, rows)
         self._read = Traced(read, rows, rows)
 
@@ -80,21 +88,30 @@ class Storage:
         frame_rows = self._frame_rows(extent)
         numbers = (x.view(np.int32)[:, None] for x in (chunk.a_tm1, chunk.r_t, chunk.discount_t))
         steps = np.concatenate([frame_rows[chunk.s_tm1], *numbers, frame_rows[chunk.s_t]], 1, dtype=np.int32)
-        self._write(frame_rows, chunk.frames, self.rows(extent.start, self.end), steps)
+        self._flush()
+        self._unwritten = frame_rows, chunk.frames, self.rows(extent.start, self.end), steps
 
     def gather(self, rows: np.ndarray) -> Transitions:
-        steps, *frames = map(np.asarray, self._gather(rows))
+        chunk, self._unwritten = self._unwritten, None
+        gathered = self._write_and_gather(chunk, rows) if chunk else self._gather(rows)
+        steps, *frames = map(np.asarray, gathered)
         count = len(self._names)
         s_tm1, s_t = (dict(zip(self._names, part, strict=True)) for part in (frames[:count], frames[count:]))
         return Transitions(s_tm1, *self._numbers(steps), s_t)
 
     def chunk(self, extent: Extent) -> Chunk:
         """The chunk as it was appended."""
+        self._flush()
         rows = self.rows(extent.start, extent.start + extent.size)
         steps, *frames = map(np.asarray, self._read(self._frame_rows(extent), rows))
         first, ring = extent.frame_start % self._layout.frames, self._layout.frames
         s_tm1, s_t = ((steps[:, columns] - first) % ring for columns in (self._s_tm1, self._s_t))
         return Chunk(dict(zip(self._names, frames, strict=True)), s_tm1, *self._numbers(steps), s_t)
+
+    def _flush(self) -> None:
+        chunk, self._unwritten = self._unwritten, None
+        if chunk:
+            self._write(*chunk)
 
     def _numbers(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         a_tm1, r_t, discount_t = steps[:, self._s_tm1.stop : self._s_t.start].T.copy()

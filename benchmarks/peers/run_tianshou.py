@@ -13,9 +13,8 @@ from tianshou.env import DummyVectorEnv
 from tianshou.utils.net.discrete import NoisyLinear
 from tianshou.utils.torch_utils import policy_within_training_step, torch_train_mode
 from torch import nn
-from work import ATOMS, CAPACITY, DISCOUNT, MIN_SIZE, N_STEP, STEPS_PER_UPDATE, WORK, make_env
+from work import ATOMS, CAPACITY, DISCOUNT, ENVS, MIN_SIZE, N_STEP, STEPS_PER_UPDATE, WORK, make_env
 
-ENVS = {"cartpole": 16, "minatar": 64, "atari": 16}
 EVAL_PERIOD_STEPS, EVAL_EPISODES = 2_000, 20  # as in raybow's preset
 
 

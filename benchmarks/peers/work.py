@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 STEPS_PER_UPDATE = 4
 ATOMS, N_STEP, DISCOUNT = 51, 3, 0.99
 CAPACITY, MIN_SIZE = 50_000, 1_000
+ENVS = {"cartpole": 16, "minatar": 64, "atari": 16}  # stepped together, in raybow and in Tianshou
 
 
 class Work(NamedTuple):

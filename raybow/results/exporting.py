@@ -12,7 +12,7 @@ from raybow.actors.envs.source import EnvSource
 from raybow.common.config import Config
 from raybow.common.errors import RunError, UsageError
 from raybow.common.extras import import_extra
-from raybow.common.specs import MASK, Entry, Observations
+from raybow.common.specs import Entry
 from raybow.results.loading import Which, build_network
 from raybow.results.output import local_path, replacing
 from raybow.store.locations import Location, for_reading
@@ -82,6 +82,7 @@ def _is_saved_model(folder: Path) -> bool:
 
 
 def _check(model: Any, network: "Network") -> float:
+    from raybow.common.network import legal_only
     from raybow.common.policy import Policy
     from raybow.results.graphs import action_table, input_name
 
@@ -95,7 +96,7 @@ def _check(model: Any, network: "Network") -> float:
             {input_name(name): x if shape[1] > 1 else x[:, 0] for name, x in stacks.items()}
         )
         tolerance = TOLERANCE * max(1.0, np.abs(values).max())
-        legal_values = np.where(_legal(stacks, values.shape), values, -np.inf)
+        legal_values = np.asarray(legal_only(values, stacks))
         # Between values that are equal within the tolerance, either action is right.
         good = legal_values >= legal_values.max(axis=1, keepdims=True) - 2 * tolerance
         played = (got_actions.reshape(_BATCH, 1, -1) == table.reshape(len(table), -1)).all(axis=2)
@@ -107,11 +108,6 @@ def _check(model: Any, network: "Network") -> float:
             )
         largest = max(largest, difference)
     return largest
-
-
-def _legal(stacks: Observations, shape: tuple[int, ...]) -> np.ndarray:
-    legal = stacks[MASK][:, -1].reshape(shape) if MASK in stacks else np.ones(shape, bool)
-    return legal | ~legal.any(axis=1, keepdims=True)
 
 
 def _random(rng: np.random.Generator, entry: Entry, batch: tuple[int, int], arrays: Any) -> np.ndarray:

@@ -28,8 +28,8 @@ class Backend(Protocol):
 
     def has_room(self, role: Role) -> bool: ...
 
-    def lack(self, role: Role) -> str:
-        """Why there is no room, in words."""
+    def lack(self, role: Role) -> tuple[str, str]:
+        """Why there is no room, and what to do about it."""
 
     def blame_node(self, post: Post, error: UsageError, proven: Container[str | None]) -> bool:
         """A worker could not start. Returns whether its node is at fault, and will get no further one.
@@ -56,8 +56,8 @@ class InlineBackend:
     def has_room(self, role: Role) -> bool:
         return False
 
-    def lack(self, role: Role) -> str:
-        return "all workers share one process."
+    def lack(self, role: Role) -> tuple[str, str]:
+        return "all workers share one process", "Run on Ray."
 
     def blame_node(self, post: Post, error: UsageError, proven: Container[str | None]) -> bool:
         return False

@@ -137,7 +137,7 @@ class Dispatcher:
         starting, unplaced = [w for w in absent if w.placed], [w for w in workers if not w.placed]
         notes = [f"waiting for {_listed(starting)} to start"] if starting else []
         if unplaced:
-            lack = self.backend.lack(unplaced[0].post.role).partition(". ")[0].removesuffix(".")
+            lack, _ = self.backend.lack(unplaced[0].post.role)
             notes.append(f"waiting for a node with room for {_listed(unplaced)} ({lack})")
         notes += [
             f"{w} has been silent for {w.silent_seconds:.0f} s"

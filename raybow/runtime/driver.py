@@ -190,7 +190,8 @@ class Driver:
             # On one machine, only the last run's workers may still be about to give their GPU back.
             if worker.waited > (limit if backend.cluster else min(limit, _LOCAL_ROOM_SECONDS)):
                 patience = f" To wait over {limit:g} s for a node to join, raise {key}." * backend.cluster
-                message = f"There is no room for {worker}: {backend.lack(worker.post.role)}{patience}"
+                cause, fix = backend.lack(worker.post.role)
+                message = f"There is no room for {worker}: {cause}. {fix}{patience}"
                 raise RunError(message) if running else UsageError(message)
 
     def _require_progress(self) -> None:

@@ -1,12 +1,18 @@
 """Takes the weights that the learner hands over to the evaluator, and its results to the run directory."""
 
 from functools import partial
+from typing import NamedTuple
 
 from raybow.actors.protocol import EvalReport
 from raybow.common.messages import SharedWeights
 from raybow.runtime.archivist import Archivist
 from raybow.runtime.ledger import Ledger
 from raybow.runtime.supervisor import Supervisor, Worker
+
+
+class _Candidate(NamedTuple):
+    weights: SharedWeights
+    env_steps: int  # of the run, when they were handed over
 
 
 class Evaluations:
@@ -21,10 +27,9 @@ class Evaluations:
         self._archivist = archivist
         self.target_reached = False
         self.last_is_done = False
-        self._queued: SharedWeights | None = None
-        self._playing: SharedWeights | None = None
-        self._last: SharedWeights | None = None
-        self._steps: dict[tuple[int, int], int] = {}  # of the run, when a version was handed over
+        self._queued: _Candidate | None = None
+        self._playing: _Candidate | None = None
+        self._last: _Candidate | None = None
         self._answer_due = False
 
     @property
@@ -32,11 +37,9 @@ class Evaluations:
         return self._last is not None and (self._last is self._queued or self._last is self._playing)
 
     def hand_over(self, weights: SharedWeights, *, last: bool = False) -> None:
-        self._queued = weights
-        self._steps = {v: n for v, n in self._steps.items() if self._playing and v == self._playing.version}
-        self._steps[weights.version] = self._ledger.counters.env_steps
+        self._queued = _Candidate(weights, self._ledger.counters.env_steps)
         if last:
-            self._last = weights
+            self._last = self._queued
 
     def evaluator_lost(self) -> None:
         self._queued, self._playing, self._answer_due = self._queued or self._playing, None, False
@@ -50,7 +53,7 @@ class Evaluations:
             self._supervisor.call(evaluator, "go_on", then=then)
         elif self._queued is not None:
             self._playing, self._queued = self._queued, None
-            self._supervisor.call(evaluator, "begin", self._playing, then=then)
+            self._supervisor.call(evaluator, "begin", self._playing.weights, then=then)
         else:
             evaluator.failures = []  # One that has come to rest is in no crash loop.
         self._answer_due = self._playing is not None
@@ -58,12 +61,12 @@ class Evaluations:
 
     def _answered(self, evaluator: Worker, report: EvalReport | None) -> None:
         self._answer_due = False
-        if report is not None:
+        if report is not None and self._playing is not None:
             self._ledger.faulted(evaluator, report.faults)
             if report.evaluation is None:
                 return
             evaluator.failures = []
-            mean = self._ledger.evaluated(report.evaluation, self._steps[report.evaluation.weights.version])
+            mean = self._ledger.evaluated(report.evaluation, self._playing.env_steps)
             self._supervisor.expect(None, self._archivist.keep_policy(report.evaluation.weights, mean))
             self.target_reached |= self._target is not None and mean >= self._target
             self.last_is_done |= self._playing is self._last

@@ -82,7 +82,7 @@ class Placement:
             held.update(needs)
         return dict(held)
 
-    def lack(self, role: Role, nodes: list[Node]) -> str:
+    def lack(self, role: Role, nodes: list[Node]) -> tuple[str, str]:
         """Why a worker has no room, and what to do about it."""
         needs, usable = self.needs(role, nodes), [node for node in nodes if node.usable]
         most = {name: max((self._free(node, name) for node in usable), default=0.0) for name in needs}
@@ -95,8 +95,8 @@ class Placement:
         if silent := [node.name for node in nodes if not node.answered]:
             fix += f" Not answering so far: {', '.join(silent)}."
         if not needs:
-            return "no node answers."
-        return f"it needs {_text(needs)} on one node, and the most that one has free is {_text(most)}. {fix}"
+            return "no node answers", "See `ray status`."
+        return f"it needs {_text(needs)} on one node, and the most that one has free is {_text(most)}", fix
 
     def _fitting(self, role: Role, nodes: list[Node], ignoring: Role | None = None) -> list[Node]:
         needs = self.needs(role, nodes).items()

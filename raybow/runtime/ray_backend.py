@@ -73,7 +73,7 @@ class RayBackend:
     def has_room(self, role: Role) -> bool:
         return self._nodes.settled and self._placement.choose(role, self._nodes.alive) is not None
 
-    def lack(self, role: Role) -> str:
+    def lack(self, role: Role) -> tuple[str, str]:
         return self._placement.lack(role, self._nodes.alive)
 
     def blame_node(self, post: Post, error: UsageError, proven: Container[str | None]) -> bool:

@@ -6,6 +6,7 @@ That is why pyproject.toml allows one minor version of Ray only.
 
 import os
 import secrets
+import shlex
 import shutil
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from raybow.common.errors import RunError
+from raybow.runtime import ray_forks
 from raybow.runtime.ray_driver import connect, import_ray, messages_to, patched, ray_variables
 from raybow.runtime.ray_keeper import Keeper
 
@@ -59,7 +61,9 @@ _running: list[Keeper] = []
 
 
 @contextmanager
-def private_ray(logs: Path, *, gpus: int | None, object_store_bytes: int, workers: int) -> Iterator[None]:
+def private_ray(
+    logs: Path, *, gpus: int | None, object_store_bytes: int, workers: int, onednn: bool
+) -> Iterator[None]:
     """Runs the block connected to a new Ray instance, of which nothing is left afterwards but logs."""
     folder = logs / "ray" / time.strftime("%Y-%m-%d_%H-%M-%S")
     folder.mkdir(parents=True, exist_ok=True)
@@ -71,6 +75,10 @@ def private_ray(logs: Path, *, gpus: int | None, object_store_bytes: int, worker
         _running.append(keeper)
         stack.callback(_running.remove, keeper)
         stack.callback(keeper.stop)
+        forks = str(scratch / "forks") if sys.platform == "linux" else None
+        if forks:
+            with ray_variables(_VARIABLES):
+                keeper.spawn(ray_forks.server_command(forks, onednn=onednn), os.environ)
 
         import_ray()
         from ray._private.authentication.authentication_token_setup import AuthenticationTokenLoader
@@ -83,7 +91,7 @@ def private_ray(logs: Path, *, gpus: int | None, object_store_bytes: int, worker
         stack.callback(_disconnect, keeper, folder)
         try:
             with ray_variables({**_VARIABLES, "RAY_AUTH_TOKEN": secrets.token_hex(32)}):
-                _start(keeper, scratch, folder, gpus, object_store_bytes, workers)
+                _start(keeper, scratch, folder, gpus, object_store_bytes, workers, forks)
         except Exception as error:
             raise RunError(f"Ray did not start: {error}\nIts logs are in {folder}.") from error
         yield
@@ -112,7 +120,13 @@ def _temp_root() -> str:
 
 
 def _start(
-    keeper: Keeper, scratch: Path, logs: Path, gpus: int | None, object_store_bytes: int, workers: int
+    keeper: Keeper,
+    scratch: Path,
+    logs: Path,
+    gpus: int | None,
+    object_store_bytes: int,
+    workers: int,
+    forks: str | None,
 ) -> None:
     from ray._private import accelerators, node, ray_constants, services
 
@@ -137,7 +151,7 @@ def _start(
                 time.sleep(0.01)
 
     def popen(command: Sequence[str], env: Mapping[str, str], **options: Any) -> subprocess.Popen[bytes]:
-        keeper.spawn(_with_our_flags(command, workers), env)
+        keeper.spawn(_with_our_flags(command, workers, forks), env)
         return keeper.process
 
     with (
@@ -162,7 +176,7 @@ def _start(
         )
 
 
-def _with_our_flags(command: Sequence[str], workers: int) -> list[str]:
+def _with_our_flags(command: Sequence[str], workers: int, forks: str | None) -> list[str]:
     """Rewrites the command line of the raylet or of the control store."""
     # The raylet insists on two agents and dies with them. Neither has work here, so both just sleep.
     # The shell swallows the flags that the raylet appends.
@@ -178,8 +192,12 @@ def _with_our_flags(command: Sequence[str], workers: int) -> list[str]:
         "--num_prestart_python_workers": 0,
         "--maximum_startup_concurrency": max(workers, 1),
     }
-    names = (argument.partition("=")[0] for argument in command)
-    result = [f"{n}={flags[n]}" if n in flags else given for n, given in zip(names, command, strict=True)]
+    result = []
+    for argument in command:
+        name, _, value = argument.partition("=")
+        if name == "--python_worker_command" and forks:
+            flags[name] = subprocess.list2cmdline(ray_forks.worker_command(forks, shlex.split(value)))
+        result.append(f"{name}={flags[name]}" if name in flags else argument)
     if Path(command[0]).name == "raylet":
         result.append("--dashboard_agent_listen_port=-1")
     return result

@@ -24,7 +24,13 @@ def is_cluster(address: str | None) -> bool:
 
 @contextmanager
 def ray_session(
-    address: str | None, logs: Path, *, gpus: int | None = None, object_store_bytes: int, workers: int
+    address: str | None,
+    logs: Path,
+    *,
+    gpus: int | None = None,
+    object_store_bytes: int,
+    workers: int,
+    onednn: bool = False,
 ) -> Iterator[None]:
     """Runs the block with Ray initialised.
 
@@ -38,6 +44,7 @@ def ray_session(
         gpus: How many GPUs a private Ray declares; None detects them.
         object_store_bytes: The size of a private Ray's object store. Memory is taken only as it fills.
         workers: How many actor processes the block will start.
+        onednn: Whether the TensorFlow that a private Ray's workers share is to use oneDNN.
 
     Raises:
         UsageError: The cluster at `address` cannot be used.
@@ -50,5 +57,7 @@ def ray_session(
         with remote_ray(address, logs.absolute()):
             yield
     else:
-        with private_ray(logs.absolute(), gpus=gpus, object_store_bytes=object_store_bytes, workers=workers):
+        with private_ray(
+            logs.absolute(), gpus=gpus, object_store_bytes=object_store_bytes, workers=workers, onednn=onednn
+        ):
             yield

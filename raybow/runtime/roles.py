@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from raybow.common import seeding
 from raybow.common.messages import SharedWeights, Weights
-from raybow.common.tensorflow_setup import import_tensorflow
+from raybow.common.tensorflow_setup import import_tensorflow, size_pools
 from raybow.settings.resolve import Plan
 
 Role = Literal["learner", "replay", "actor", "evaluator"]
@@ -82,11 +82,14 @@ class Host:
 
 def import_tensorflow_for(plan: Plan, role: Role, *, inline: bool) -> None:
     large, threads = plan.architecture.large_convolutions, plan.config.learner.threads
+    side_by_side = False
     if role != "learner" and not inline:
-        import_tensorflow(1, onednn=large)
-    elif threads != "auto":
+        threads = 1
+    elif threads == "auto":
+        side_by_side = not inline  # The updates, and the target network's pass over the next block.
+        threads = 0 if large else 1 + side_by_side
+    if inline:
         import_tensorflow(threads, onednn=large)
-    elif large:
-        import_tensorflow(0, onednn=True)  # 0 is every core.
-    else:  # One for the updates, and one for the target network's pass over the next block.
-        import_tensorflow(1 if inline else 2, side_by_side=not inline)
+    else:  # A fork has TensorFlow already.
+        size_pools(threads, side_by_side=side_by_side)
+        import_tensorflow(onednn=large)

@@ -14,18 +14,16 @@ from raybow.settings.keys import flatten
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
-# The weights depend on the first group, and the stored transitions and priorities on the second.
+# Fields of an `Architecture`, and the keys that they come from.
+_KEYS_OF_FIELDS = {
+    "frame_stack": "env.frame_stack",
+    **{name: f"network.{name}" for name in ("hidden", "layer_norm", "pooled_features", "centre_channel")},
+    **{name: f"agent.{name}" for name in ("atoms", "dueling", "noisy", "noisy_hidden")},
+}
+# The weights depend on the first two groups, and the stored transitions and priorities on the third.
 SHAPING_KEYS = (
-    *("env.frame_stack", "network.hidden", "network.torso", "network.layer_norm", "network.pooled_features"),
-    *(
-        "agent.atoms",
-        "agent.distributional",
-        "agent.dueling",
-        "agent.noisy",
-        "agent.noisy_hidden",
-        "agent.v_min",
-        "agent.v_max",
-    ),
+    *_KEYS_OF_FIELDS.values(),
+    *("network.torso", "agent.distributional", "agent.v_min", "agent.v_max"),
     *("agent.discount", "agent.n_step", "agent.reward_clip", "replay.priority_exponent"),
 )
 
@@ -80,17 +78,7 @@ def require_resumable(stored: dict, config: Config) -> None:
 
 
 def require_same_network(stored: Architecture, architecture: Architecture, whose: str) -> None:
-    keys = {
-        "frame_stack": "env.frame_stack",
-        "hidden": "network.hidden",
-        "layer_norm": "network.layer_norm",
-        "pooled_features": "network.pooled_features",
-        "atoms": "agent.atoms",
-        "dueling": "agent.dueling",
-        "noisy": "agent.noisy",
-        "noisy_hidden": "agent.noisy_hidden",
-    }
-    for field, key in keys.items():
+    for field, key in _KEYS_OF_FIELDS.items():
         if (before := getattr(stored, field)) != (now := getattr(architecture, field)):
             raise UsageError(f"{key} is {now}, but {whose} was made with {before}. Set it to that.")
     if stored.custom_torso != architecture.custom_torso or any(

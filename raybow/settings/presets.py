@@ -4,27 +4,35 @@ from raybow.common.architecture import natural_torso
 from raybow.common.specs import EnvSpec
 from raybow.settings.keys import Settings
 
-GRIDS: Settings = {
+_IMAGES: Settings = {
     "steps": 1_000_000,
-    "agent.batch_size": 32,
-    "agent.learning_rate": 2.5e-4,
-    "agent.target_period_updates": 256,
     "agent.average_updates": 1_000,
     "agent.noisy_hidden": False,
-    "exploration.decay_steps": 100_000,
     "exploration.epsilon_end": "auto",
     "replay.capacity": 250_000,
-    "replay.min_size": 5_000,
     "replay.samples_per_insert": 8.0,
     "replay.importance_exponent": 0.5,
+}
+
+GRIDS: Settings = _IMAGES | {
+    "agent.learning_rate": 5e-4,
+    "agent.target_period_updates": 64,
+    "exploration.decay_steps": 100_000,
+    "replay.min_size": 5_000,
     "network.hidden": [128],
+    "network.pooled_features": True,
     "actors.envs_per_actor": 32,
-    "learner.publish_period_updates": 128,
-    "learner.report_period_updates": 2_048,
+    "learner.block_updates": 16,
+    "learner.publish_period_updates": 64,
+    "learner.report_period_updates": 1_024,
     "eval.period_steps": 25_000,
 }
 
-PIXELS: Settings = GRIDS | {
+PIXELS: Settings = _IMAGES | {
+    "agent.batch_size": 32,
+    "agent.learning_rate": 2.5e-4,
+    "agent.target_period_updates": 256,
+    "learner.publish_period_updates": 128,
     "replay.min_size": 2_000,
     "exploration.decay_steps": 20_000,
     "network.hidden": [512],
@@ -46,7 +54,18 @@ PRESETS: dict[str, Settings] = {
         "eval.episodes": 20,
         "stop.return": 475.0,
     },
-    "minatar": GRIDS | {"env.id": "MinAtar/Breakout-v0", "network.torso": "minatar"},
+    "minatar": GRIDS
+    | {
+        "env.id": "MinAtar/Breakout-v0",
+        "agent.noise_scale": 0.1,
+        "exploration.decay_steps": 30_000,
+        "replay.samples_per_insert": 2.0,
+        "network.torso": "minatar",
+        "network.centre_channel": 0,
+        "actors.envs_per_actor": 64,
+        "eval.period_steps": 100_000,
+        "eval.episodes": 30,
+    },
     # Hessel et al. (2018), with the sticky actions of Machado et al. (2018).
     "atari": {
         "env.id": "ALE/Pong-v5",

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from raybow.store.checkpoint import MANIFEST
+from raybow.store.run_directory import STATUS
 
-OWNER, STATUS = "owner.json", "status.json"
+OWNER = "owner.json"
 
 
 class Mirror:

@@ -16,7 +16,8 @@ from raybow.settings import yaml_text
 from raybow.settings.keys import flatten, to_config
 from raybow.store.files import write_whole, writing
 
-_RUN_FILES = ("config.yaml", "status.json", "metrics.jsonl", "checkpoints", "policies")
+STATUS = "status.json"
+_RUN_FILES = ("config.yaml", STATUS, "metrics.jsonl", "checkpoints", "policies")
 
 
 class RunDirectory:
@@ -25,7 +26,7 @@ class RunDirectory:
         self.location = str(self.path)  # what the user calls it
         self.config = self.path / "config.yaml"
         self.logs = self.path / "logs"
-        self._status = self.path / "status.json"
+        self._status = self.path / STATUS
         self._metrics = self.path / "metrics.jsonl"
         self._lock = self.path / ".lock"
 

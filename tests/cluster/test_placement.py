@@ -80,9 +80,11 @@ def test_what_others_have_taken_is_not_free_and_a_lack_has_both_figures():
     nodes[0].others = {"memory": 7 * GB}
     placement = Placement(config(), 4 * GB, cluster=True)
     assert placement.choose("replay", nodes) is None
-    assert "needs 4.0 GB of memory on one node, and the most that one has free is 3.0 GB" in placement.lack(
-        "replay", nodes
+    cause, fix = placement.lack("replay", nodes)
+    assert (
+        cause == "it needs 4.0 GB of memory on one node, and the most that one has free is 3.0 GB of memory"
     )
+    assert "replay.capacity" in fix
 
 
 def test_pixels_are_compressed_on_the_wire_and_arrive_unchanged():

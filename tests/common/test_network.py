@@ -6,7 +6,7 @@ from dm_env import specs
 from raybow.common.architecture import as_image, natural_torso
 from raybow.common.errors import UsageError
 from raybow.common.inputs import Input
-from raybow.common.layers import Convolution, Dense, PatchConvolution
+from raybow.common.layers import Convolution, Dense, PatchConvolution, centred
 from raybow.common.network import Network
 from raybow.common.policy import Policy
 from toolbox import architecture
@@ -98,6 +98,34 @@ def test_patches_give_the_values_and_gradients_of_a_convolution(jit):
 
     for ours, plain in zip(outcome(PatchConvolution), outcome(Convolution), strict=True):
         np.testing.assert_allclose(ours, plain, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_a_centred_grid_is_the_grid_rolled_to_its_marked_cell(jit):
+    cells = list(np.ndindex(4, 5))
+    grids = np.float32(RNG.random((len(cells), 4, 5, 3)))
+    for grid, cell in zip(grids, cells, strict=True):
+        grid[*cell, 1] = 2
+    rolled, places = tf.function(lambda x: centred(x, 1), jit_compile=jit, autograph=False)(grids)
+    for grid, (row, column), seen, place in zip(grids, cells, rolled, places, strict=True):
+        np.testing.assert_array_equal(seen, np.roll(grid, (2 - row, 2 - column), (0, 1)))
+        assert np.flatnonzero(place).tolist() == [row, 4 + column]
+
+
+def test_a_stack_is_centred_on_its_newest_frame():
+    grid = specs.Array((5, 5, 2), bool)
+    torso = Network(architecture(grid, env__frame_stack=2, network__centre_channel=1)).torso
+    x = np.zeros((1, 5, 5, 4), np.float32)
+    x[0, 0, 0, 1] = x[0, 3, 1, 3] = 1
+    assert np.flatnonzero(torso({"observation": x})[0, -10:]).tolist() == [3, 5 + 1]
+
+
+@pytest.mark.parametrize(
+    ("spec", "reason"), [(VECTOR, "no entry has"), (specs.Array((2, 6, 6), bool), "only 2 channel")]
+)
+def test_a_centre_channel_that_does_not_exist_is_refused(spec, reason):
+    with pytest.raises(UsageError, match=f"network.centre_channel is 2, but .*{reason}"):
+        architecture(spec, network__centre_channel=2, env__frame_stack=4)
 
 
 def test_noise_is_factorised_whether_shared_or_per_row():

@@ -86,14 +86,10 @@ def test_a_compiled_block_equals_plain_rainbow_updates(double):
             w[name] = w[name] - 0.01 * m[name] / (1 - 0.9 ** (k + 1)) / (root + agent.adam_epsilon)
 
     batches = Batches(block.map(tf.constant), tf.constant(weights), tf.constant(noise))
-    outcomes = updater.run(batches, 0, 1), updater.run(batches, 1, K, updater.foresee(batches))
+    outcomes = updater.run(batches, 0, 1), updater.run(batches, 1, K, updater.foresee(batches, 1, K))
     np.testing.assert_allclose(np.concatenate([o.priorities for o in outcomes]), priorities, atol=1e-4)
     for name, array in network.saver.to_arrays().items():
         np.testing.assert_allclose(array, w[name], atol=1e-4, err_msg=name)
-
-    outdated = updater.foresee(batches)._replace(logits_t=tf.fill([K, B, ACTIONS, ATOMS], np.nan))
-    updater.copy_to_target()
-    assert np.isfinite(updater.run(batches, 0, 1, outdated).losses).all()
 
 
 @pytest.mark.parametrize(("mask", "value"), [([1, 1, 1], 9), ([1, 0, 1], 3), ([1, 0, 0], 1), ([0, 0, 0], 9)])

@@ -49,6 +49,20 @@ class Worker:
         code = "sleep 600 >/dev/null 2>&1 & echo $!"
         return int(subprocess.check_output(["sh", "-c", code], start_new_session=True))
 
+    def draws(self):
+        import random, numpy
+        return random.random(), numpy.random.random()
+
+    def start_child(self):
+        return subprocess.Popen(["sleep", "600"]).pid, subprocess.call(["sh", "-c", "exit 3"])
+
+    def threads(self, count):
+        from raybow.common.tensorflow_setup import size_pools
+        size_pools(count)
+        import tensorflow as tf
+        tf.constant(1) + 1
+        return len(os.listdir("/proc/self/task"))
+
     def hang(self):
         Path("hanging").touch()
         ctypes.PyDLL(None).sleep(600)  # Holds the interpreter's lock.
@@ -173,7 +187,8 @@ def test_a_private_ray_is_small_quiet_and_keeps_to_itself(start: Start, tmp_path
     keeper, *rest = processes = driver.descendants()
     assert "ray_keeper.py" in " ".join(keeper.cmdline())
     names = sorted(process.name()[:5] for process in rest)
-    assert names == ["gcs_s", "ray::", "ray::", "rayle", "sleep", "sleep"]
+    assert names == ["gcs_s", "pytho", "ray::", "ray::", "rayle", "sleep", "sleep"]
+    assert "ray_forks.py" in " ".join(psutil.Process(second).parent().cmdline())
     sockets = [s for p in [psutil.Process(driver.process.pid), *processes] for s in p.net_connections()]
     assert any(s.status == psutil.CONN_LISTEN for s in sockets)
     assert all(is_loopback(end.ip) for s in sockets for end in (s.laddr, s.raddr) if end)
@@ -188,10 +203,37 @@ def test_a_private_ray_is_small_quiet_and_keeps_to_itself(start: Start, tmp_path
     assert driver.finish() == QUIET_SUCCESS
 
     assert not scratch.exists()
-    assert list(driver.home.iterdir()) == list(long_temp.iterdir()) == []
+    assert [path.name for path in driver.home.iterdir()] == [".keras"]  # TensorFlow's import makes it.
+    assert list(long_temp.iterdir()) == []
     modes = [path.lstat().st_mode for path in driver.logs.rglob("*")]
     assert all(stat.S_ISREG(mode) or mode == driver.logs.stat().st_mode for mode in modes)
     assert any("a line from the simulator" in log.read_text() for log in driver.logs.rglob("worker-*.out"))
+
+
+def test_forked_workers_share_no_random_stream_thread_pool_or_fate(start: Start) -> None:
+    driver = start(
+        """
+        with session():
+            import ray
+            workers = worker(), worker()
+            say(ray.get([each.draws.remote() for each in workers]))
+            say(ray.get([each.threads.remote(count) for each, count in zip(workers, (1, 65))]))
+            say(ray.get([each.start_child.remote() for each in workers]))
+            say(ray.get(workers[0].pid.remote()))
+            pause()
+        """
+    )
+    one, other = driver.hear()
+    assert len({*one, *other}) == 4
+    few, many = driver.hear()
+    assert many - few > 48
+    pids, statuses = zip(*driver.hear(), strict=True)
+    assert statuses == (3, 3)
+    doomed, spared = map(psutil.Process, pids)
+    os.kill(driver.hear(), signal.SIGKILL)
+    wait_until(lambda: not alive([doomed]))
+    assert alive([spared])
+    assert driver.finish() == QUIET_SUCCESS
 
 
 def test_sessions_follow_each_other_on_any_thread_and_leave_the_caller_as_it_was(start: Start) -> None:

@@ -27,7 +27,11 @@ NESTED = spaces.Dict(Dashboard.observation_space.spaces | {"action_mask": spaces
 ODD_NAMES = spaces.Dict({"Tank 1/level": spaces.Discrete(3), "action": spaces.Box(0, 1, (2,))})
 CASES = {
     "mlp": (spaces.Box(-5, 5, (4,)), spaces.Discrete(3, start=5), {}),
-    "grid": (spaces.Box(0, 1, (10, 10, 4), bool), spaces.Discrete(6), {"agent.distributional": False}),
+    "grid": (
+        spaces.Box(0, 1, (10, 10, 4), bool),
+        spaces.Discrete(6),
+        {"agent.distributional": False, "network.centre_channel": 1},
+    ),
     "pixels": (spaces.Box(0, 255, (40, 130), np.uint8), spaces.Discrete(4), {"env.frame_stack": 2}),
     "impala": (spaces.Box(0, 1, (9, 9, 2)), spaces.Discrete(2), {"network.torso": "impala"}),
     "nested with a mask": (NESTED, Dashboard.action_space, {"network.pooled_features": True}),
