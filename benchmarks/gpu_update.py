@@ -9,7 +9,6 @@ Where TensorFlow itself has a GPU, `update_rate.py atari` is the shorter way to 
 
 import sys
 import time
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -33,10 +32,6 @@ def export(folder: str, *batches: str) -> None:
     from raybow.learner.update import Batches, Updater
     from raybow.settings.resolve import resolve
 
-    def whole_block(updater: Updater, batches: Batches) -> list[tf.Tensor]:
-        span = tf.constant(0), tf.constant(UPDATES)
-        return updater._updates(batches, updater._target_logits(batches, *span), *span)
-
     Path(folder).mkdir(parents=True, exist_ok=True)
     for batch in map(int, batches or (32, 256, 512)):
         plan = resolve("atari", None, {"agent.batch_size": batch})
@@ -55,7 +50,7 @@ def export(folder: str, *batches: str) -> None:
             given = Batches(
                 transitions, np.ones((UPDATES, batch), np.float32), network.draw_noise(rng, UPDATES, 2)
             )
-            block = tf.function(partial(whole_block, updater), jit_compile=True, autograph=False)
+            block = tf.function(updater.whole_block, jit_compile=True, autograph=False)
             tensors = tf.nest.map_structure(tf.constant, given)
             program = block.experimental_get_compiler_ir(tensors)(stage="stablehlo")
             Path(folder, f"{batch}-{precision}.mlir").write_text(program)

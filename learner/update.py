@@ -76,6 +76,8 @@ class Updater:
         logits_t = tf.TensorSpec([block_updates, *self._logits_shape])
         self._foresee = online.trace(self._target_logits, self._signature, index, index)
         self._run = online.trace(self._updates, self._signature, logits_t, index, index)
+        # After each round of a loop whose length is an input, a GPU waits for the host.
+        self._run_whole = online.trace(self.whole_block, self._signature) if online.on_gpu else None
         self._record = Traced(self._remember, tf.TensorSpec([None, len(Measures._fields)]))
         self.adapt = Traced(online.adapt, self._signature.transitions.s_tm1)
         self.copy_to_target = Traced(self._assign_target)
@@ -86,15 +88,22 @@ class Updater:
         none = np.int32(0)
         self._run(zeros, self.foresee(zeros, 0, 0), none, none)
 
+    def whole_block(self, batches: Batches) -> list[tf.Tensor]:
+        """All K updates as one program of fixed length, for tracing. It gives priorities and measures."""
+        span = tf.constant(0), tf.constant(self._shape[0])
+        return self._updates(batches, self._target_logits(batches, *span), *span)
+
     def foresee(self, batches: Batches, start: int, stop: int) -> tf.Tensor:
         """The target network's `[K, B, actions, atoms]` logits. It may run beside updates, but not a copy."""
         return self._foresee(batches, np.int32(start), np.int32(stop))[0]
 
     def run(self, batches: Batches, start: int, stop: int, logits_t: tf.Tensor | None = None) -> Outcome:
         """Learns from the batches `start` up to `stop`. `logits_t` is what `foresee` gave for them."""
-        if logits_t is None:
-            logits_t = self.foresee(batches, start, stop)
-        results = self._run(batches, logits_t, np.int32(start), np.int32(stop))
+        if self._run_whole and stop - start == self._shape[0]:
+            results = self._run_whole(batches)
+        else:
+            logits_t = self.foresee(batches, start, stop) if logits_t is None else logits_t
+            results = self._run(batches, logits_t, np.int32(start), np.int32(stop))
         priorities, measures = (x.numpy()[start:stop] for x in results)
         mean, most = (Measures(*x.numpy().tolist()) for x in self._record(measures))
         return Outcome(priorities.reshape(-1), measures[:, 0], mean, most)

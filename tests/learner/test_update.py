@@ -55,10 +55,11 @@ def plain_divergences(w, target, batch, noise, double):
     return tf.reduce_sum(projected * (np.log(projected + 1e-12) - log_chances), axis=1)
 
 
-@pytest.mark.parametrize("double", [True, False])
-def test_a_compiled_block_equals_plain_rainbow_updates(double):
+@pytest.mark.parametrize(("double", "as_on_a_gpu"), [(True, False), (False, False), (True, True)])
+def test_a_compiled_block_equals_plain_rainbow_updates(double, as_on_a_gpu):
     rng, agent = np.random.default_rng(0), config(agent__double=double, **SETTINGS).agent
     network = Network(architecture(SPEC, ACTIONS, **SETTINGS), seed=1)
+    network.on_gpu = as_on_a_gpu
     updater = Updater(agent, network, K)
     network.bounds.assign([-2, 3])
 
@@ -86,7 +87,10 @@ def test_a_compiled_block_equals_plain_rainbow_updates(double):
             w[name] = w[name] - 0.01 * m[name] / (1 - 0.9 ** (k + 1)) / (root + agent.adam_epsilon)
 
     batches = Batches(block.map(tf.constant), tf.constant(weights), tf.constant(noise))
-    outcomes = updater.run(batches, 0, 1), updater.run(batches, 1, K, updater.foresee(batches, 1, K))
+    if as_on_a_gpu:
+        outcomes = [updater.run(batches, 0, K)]
+    else:
+        outcomes = [updater.run(batches, 0, 1), updater.run(batches, 1, K, updater.foresee(batches, 1, K))]
     np.testing.assert_allclose(np.concatenate([o.priorities for o in outcomes]), priorities, atol=1e-4)
     for name, array in network.saver.to_arrays().items():
         np.testing.assert_allclose(array, w[name], atol=1e-4, err_msg=name)
