@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 import venv
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
@@ -24,6 +25,7 @@ from peers.work import CAPACITY, ENVS, MIN_SIZE, STEPS_PER_UPDATE, WORK
 from runs import family, memory, train
 
 PEERS = Path(__file__).with_name("peers")
+TRAINING_PEERS = ("tianshou", "rllib")
 SETTLING_SECONDS, MEASURED_SECONDS = 4, 15
 SOLVE_LIMIT_SECONDS = 300
 
@@ -53,7 +55,7 @@ def raybow_settings(name: str) -> list[str]:
         "network.pooled_features": "false",
         "network.centre_channel": "null",
         "learner.block_updates": {"cartpole": 64, "minatar": 64, "atari": 8}[name],
-        "actors.chunk_steps": {"cartpole": 64, "minatar": 16, "atari": 50}[name],
+        "actors.chunk_steps": {"cartpole": 64, "minatar": 16, "atari": 16}[name],
         "learner.publish_period_updates": 128,
         "agent.learning_rate": work.learning_rate,
         "agent.noisy_hidden": "true",
@@ -121,37 +123,46 @@ def follow(process: subprocess.Popen) -> Callable[[], tuple[float, int]]:
     return lambda: latest[0]
 
 
-def spread(values: list[float], digits: int = 1) -> str:
+def spread(values: list[float] | np.ndarray, digits: int = 1) -> str:
     return f"{median(values):,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
 
 
+def on_ray(name: str, extra: str) -> Result:
+    with train(f"{raybow_arguments(name)} {extra}") as run:
+
+        def latest() -> tuple[float, int]:
+            status = run.status()
+            return status.get("seconds", 0), status.get("updates", 0)
+
+        result = measure(run.process, run.started, latest)
+        run.process.kill()
+    return result
+
+
 def training(name: str, repeats: int, venvs: Path) -> None:
-    results: dict[str, list[Result]] = {"raybow": [], "tianshou": [], "rllib": []}
+    variants = {"raybow": "auto"} | ({"raybow in float32": "float32"} if name == "atari" else {})
+    results: dict[str, list[Result]] = defaultdict(list)
     alone = []
     for seed in range(repeats):
         alone.append(stand_alone_rates(name))
-        with train(f"{raybow_arguments(name)} --seed {seed}") as run:
-
-            def latest() -> tuple[float, int]:
-                status = run.status()
-                return status.get("seconds", 0), status.get("updates", 0)
-
-            results["raybow"].append(measure(run.process, run.started, latest))
-            run.process.kill()
-        for peer in ("tianshou", "rllib"):
+        for variant, precision in variants.items():
+            results[variant].append(on_ray(name, f"--seed {seed} --set learner.precision={precision}"))
+        for peer in TRAINING_PEERS:
             with peer_process(python_of(peer, venvs), f"run_{peer}.py", name, seed) as process:
                 results[peer].append(measure(process, time.monotonic(), follow(process)))
+    rates = {}
     for contestant, runs in results.items():
-        rates, firsts, peaks = map(list, zip(*runs, strict=True))
+        rates[contestant], firsts, peaks = np.transpose(runs)
         print(
-            f"{name}, {contestant}: {spread(rates)} updates/s, the first after {spread(firsts)} s, "
-            f"{max(peaks):.2f} GB"
+            f"{name}, {contestant}: {spread(rates[contestant])} updates/s, "
+            f"the first after {spread(firsts)} s, {max(peaks):.2f} GB"
         )
-    for way, rates in zip(("in turn", "side by side"), np.transpose(alone), strict=True):
-        shares = list(100 * np.array([run.updates_per_second for run in results["raybow"]]) / rates)
-        print(f"{name}, alone and {way}: {spread(list(rates))} updates/s; on Ray {spread(shares, 0)}% of it")
-    ratios = [ours[0] / max(a[0], b[0]) for ours, a, b in zip(*results.values(), strict=True)]
-    print(f"{name}: {spread(ratios, 2)} times the faster peer", flush=True)
+    for way, solo in zip(("in turn", "side by side"), np.transpose(alone), strict=True):
+        shares = spread(100 * rates["raybow"] / solo, 0)
+        print(f"{name}, alone and {way}: {spread(solo)} updates/s; on Ray {shares}% of it")
+    faster = np.max([rates[peer] for peer in TRAINING_PEERS], axis=0)
+    for variant in variants:
+        print(f"{name}, {variant}: {spread(rates[variant] / faster, 2)} times the faster peer", flush=True)
 
 
 def solve(venvs: Path) -> None:
@@ -187,7 +198,7 @@ def replay(repeats: int, venvs: Path) -> None:
     for label, (one, other) in (
         pairs | {"10M against 1M": (("raybow", "huge"), ("raybow", "small"))}
     ).items():
-        print(f"replay, {label}: {spread(list(np.divide(rates[one], rates[other])), 2)}", flush=True)
+        print(f"replay, {label}: {spread(np.divide(rates[one], rates[other]), 2)}", flush=True)
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 """Watches the memory of every process for 30 minutes of a MinAtar run whose replay is full.
 
-Resident memory includes the pages of Ray's object store that a process has touched. The store's own line
-is the memory that the system has committed to it. Linux only.
+A process has two lines: its own memory, and all that is resident, which adds the libraries and the pages of
+Ray's object store that it has touched. The store's line is what the system has committed to it. Linux only.
 
 Usage: python benchmarks/soak.py [MINUTES]
 """
@@ -24,7 +24,8 @@ def memory(run: Run) -> dict[str, int]:
     }
     sizes = {}
     for process in family(run.process):
-        sizes[f"{roles.get(process.pid, process.name())} {process.pid}"] = process.memory_info().rss
+        name, info = f"{roles.get(process.pid, process.name())} {process.pid}", process.memory_info()
+        sizes |= {f"{name}, own": info.rss - info.shared, f"{name}, resident": info.rss}
         if process.name() == "raylet":
             files = [fd for fd in Path(f"/proc/{process.pid}/fd").iterdir() if "plasma" in str(fd.readlink())]
             sizes["object store"] = sum(fd.stat().st_blocks * 512 for fd in files)
@@ -33,11 +34,10 @@ def memory(run: Run) -> dict[str, int]:
 
 def main(minutes: str = "30") -> None:
     history = defaultdict(list)
-    with train(
-        f"minatar --steps 1e9 --set replay.capacity={CAPACITY} --set checkpoint.period_seconds=20"
-    ) as run:
+    often = f"--set checkpoint.period_seconds=20 --set eval.period_steps={CAPACITY}"
+    with train(f"minatar --steps 1e9 --set replay.capacity={CAPACITY} {often}") as run:
         # By then the replay has been filled twice, and everything has been done at least once.
-        while run.status().get("env_steps", 0) < 3 * CAPACITY:
+        while run.status().get("env_steps", 0) < 3 * CAPACITY or run.status()["seconds"] < 60:
             time.sleep(1)
         end = time.monotonic() + 60 * float(minutes)
         while time.monotonic() < end:
@@ -49,7 +49,7 @@ def main(minutes: str = "30") -> None:
     print("Median MB over each sixth of the time, and the change from the first to the last:")
     for name, sizes in history.items():
         parts = [median(sizes[len(sizes) * i // 6 : len(sizes) * (i + 1) // 6]) for i in range(6)]
-        print(f"{name:20}", *(f"{part:8.1f}" for part in parts), f"{parts[-1] / parts[0] - 1:+7.1%}")
+        print(f"{name:30}", *(f"{part:8.1f}" for part in parts), f"{parts[-1] / parts[0] - 1:+7.1%}")
 
 
 if __name__ == "__main__":

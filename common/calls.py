@@ -4,9 +4,16 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework.constant_op import convert_to_eager_tensor
+from tensorflow.python.framework.ops import EagerTensor
+
+
+def as_tensor(array: np.ndarray) -> tf.Tensor:
+    """Like `tf.constant`, but on a CPU it may share the array's memory, which must then never change."""
+    return EagerTensor(array, context.context().device_name)
 
 
 class Traced:

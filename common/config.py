@@ -196,9 +196,9 @@ class LearnerConfig(Section):
     report_period_updates: Count = 512
     """Updates between lines in `metrics.jsonl`."""
     threads: Count | Auto = "auto"
-    """CPU threads for the update. `auto`: 1, and 1 for the target network; every core for large images."""
-    precision: Literal["float32", "bfloat16"] = "float32"
-    """Of the learner's convolutions and hidden products. Weights, heads and the loss stay float32."""
+    """CPU threads for each operation of the update. `auto`: 1, or all for large images if some are free."""
+    precision: Literal["float32", "bfloat16", "auto"] = "auto"
+    """Of the learner's convolutions and hidden products. `auto`: bfloat16 for large images, if native."""
     gpu: bool | Auto = "auto"
     """Ask Ray for a GPU to learn on. `auto` does so if there is one."""
     gpu_share: float = Field(default=1.0, ge=1e-3, le=1)

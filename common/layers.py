@@ -62,11 +62,14 @@ class Dense:
             self.variables["kernel_sigma"] = _constant(sigma, inputs, outputs)
             self.variables["bias_sigma"] = _constant(sigma, outputs)
 
-    def with_noise(self, noise: tf.Tensor | None) -> Function:
-        """`noise` is `[noise_size]` for a draw that a batch shares, or `[B, noise_size]` for one a row."""
+    def with_noise(self, noise: tf.Tensor | None, dtype: str = "float32") -> Function:
+        """`noise` is `[noise_size]` for a draw that a batch shares, or `[B, noise_size]` for one a row.
+
+        `dtype` is that of the product, except with noise by the row.
+        """
         kernel, bias = (tf.convert_to_tensor(self.variables[name]) for name in ("kernel", "bias"))
         if noise is None:
-            return lambda x: _times(x, kernel) + bias
+            return lambda x: _times(tf.cast(x, dtype), kernel) + bias
         before, after = noise[..., : self._inputs], noise[..., self._inputs :]
         sigma = self.variables["kernel_sigma"]
         noisy_bias = bias + self.variables["bias_sigma"] * after
@@ -74,8 +77,8 @@ class Dense:
             return lambda x: x @ kernel + ((x * before) @ sigma) * after + noisy_bias
         # A shared draw folds into the weights, which halves the matrix products.
         before, after = _computed(before), _computed(after)
-        noisy_kernel = _computed(kernel + sigma * (before[:, None] * after))
-        return lambda x: _times(x, noisy_kernel) + noisy_bias
+        noisy_kernel = _computed(tf.cast(kernel + sigma * (before[:, None] * after), dtype))
+        return lambda x: _times(tf.cast(x, dtype), noisy_kernel) + noisy_bias
 
 
 class LayerNorm:

@@ -12,6 +12,7 @@ from raybow.common.architecture import Architecture
 from raybow.common.calls import Traced
 from raybow.common.inputs import Input
 from raybow.common.layers import Dense, LayerNorm
+from raybow.common.precision import best_precision
 from raybow.common.saver import GlobalVariableSaver
 from raybow.common.specs import MASK
 from raybow.common.torsos import BuiltInTorso, KerasTorso, Torso
@@ -28,7 +29,8 @@ class Network:
     """`variables` holds all that decides its values: weights, input scaling and the support's bounds."""
 
     def __init__(self, architecture: Architecture, seed: int = 0, precision: str = "float32") -> None:
-        self.architecture, self.precision = architecture, precision
+        self.architecture = architecture
+        self.precision = best_precision(architecture) if precision == "auto" else precision
         rng = seeding.generator(seed, "weights")
         spec, atoms = architecture.spec, architecture.atoms
         self._inputs = {
@@ -39,7 +41,7 @@ class Network:
         self.torso: Torso = (
             KerasTorso(architecture, shapes, rng)
             if architecture.custom_torso
-            else BuiltInTorso(architecture, shapes, rng, precision)
+            else BuiltInTorso(architecture, shapes, rng, self.precision)
         )
 
         noise_scale = architecture.noise_scale if architecture.noisy else None
@@ -76,20 +78,29 @@ class Network:
 
     def with_noise(self, noise: tf.Tensor | None) -> Callable[[Stacks], tf.Tensor]:
         """The function from observations to `[B, actions, atoms]` logits, under one draw of the noise."""
+        top = self.top(noise)
+        return lambda observations: top(self.torso(self.prepare(observations)))
+
+    def prepare(self, observations: Stacks) -> dict[str, tf.Tensor]:
+        """The torso's inputs."""
+        return {name: tf.cast(to(observations[name]), self.torso.dtype) for name, to in self._inputs.items()}
+
+    def top(self, noise: tf.Tensor | None) -> Callable[[tf.Tensor], tf.Tensor]:
+        """The dense layers: the function from the torso's features to logits."""
         layers, start = {}, 0
         for name, layer in self._dense.items():
             quiet = noise is None or not layer.noise_size
-            layers[name] = layer.with_noise(None if quiet else noise[..., start : start + layer.noise_size])  # type: ignore[index]
+            own = None if quiet else noise[..., start : start + layer.noise_size]  # type: ignore[index]
+            layers[name] = layer.with_noise(own, "float32" if name == "head" else self.precision)
             start += layer.noise_size
         head = layers.pop("head")
 
-        def logits(observations: Stacks) -> tf.Tensor:
-            x = self.torso({name: prepare(observations[name]) for name, prepare in self._inputs.items()})
+        def logits(x: tf.Tensor) -> tf.Tensor:
             for name, dense in layers.items():
-                x = dense(tf.cast(x, self.precision))
+                x = dense(x)
                 x = tf.nn.relu(self._norms[name](x) if self._norms else x)
             actions, atoms = self.architecture.spec.actions.count, self.architecture.atoms
-            x = tf.reshape(head(tf.cast(x, tf.float32)), [-1, actions + self.architecture.dueling, atoms])
+            x = tf.reshape(head(x), [-1, actions + self.architecture.dueling, atoms])
             if not self.architecture.dueling:
                 return x
             advantages, value = tf.split(x, [actions, 1], axis=1)
@@ -118,9 +129,16 @@ class Network:
 
     def trace(self, function: Callable[..., Any], *signature: Any) -> Traced:
         """A function that uses this network, as a graph for exactly that signature."""
-        # On a CPU, oneDNN's large convolutions beat XLA's. Everything else is faster under XLA.
-        jit = self.on_gpu or not self.architecture.large_convolutions
-        return Traced(function, *signature, jit=jit)
+        return Traced(function, *signature, jit=self._all_in_xla)
+
+    def fused(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """For the parts around the torso in a traced function: XLA compiles them, even if not the whole."""
+        return function if self._all_in_xla else tf.function(function, jit_compile=True, autograph=False)
+
+    @property
+    def _all_in_xla(self) -> bool:
+        """On a CPU, oneDNN's large convolutions beat XLA's. Everything else is faster under XLA."""
+        return self.on_gpu or not self.architecture.large_convolutions
 
     def signature(self, batch: int | None = None) -> dict[str, tf.TensorSpec]:
         stack = self.architecture.frame_stack

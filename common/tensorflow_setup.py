@@ -15,7 +15,7 @@ _EAGER_KERAS = "keras.src.optimizers"
 def size_pools(threads: int, *, side_by_side: bool = False) -> None:
     """Takes effect if TensorFlow has run nothing yet. 0 threads are one for each core.
 
-    With `side_by_side`, two programs can run at once, and XLA keeps each of its own on one thread.
+    With `side_by_side`, two programs can run at once, or two branches of one.
     """
     os.environ["TF_NUM_INTRAOP_THREADS"] = str(threads)
     os.environ["TF_NUM_INTEROP_THREADS"] = str(1 + side_by_side)
@@ -25,7 +25,7 @@ def size_pools(threads: int, *, side_by_side: bool = False) -> None:
         # Reused buffers stay in the cache. These operations are too short to gain from running at once.
         "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     ]
-    if side_by_side:
+    if threads == 1:  # Each program then stays on the thread that calls it.
         flags += ["--xla_disable_hlo_passes=cpu-parallel-task-assigner", "--xla_cpu_multi_thread_eigen=false"]
     os.environ.setdefault("XLA_FLAGS", " ".join(flags))
 

@@ -27,6 +27,7 @@ _POOLED_GAIN, _PLACE_GAIN = 8.0, 2.0
 
 
 class Torso(Protocol):
+    dtype: str  # of its inputs
     features: int
     variables: dict[str, tf.Variable]
 
@@ -72,7 +73,7 @@ class BuiltInTorso:
     def __init__(
         self, architecture: Architecture, shapes: Shapes, rng: np.random.Generator, dtype: str
     ) -> None:
-        self._dtype = dtype
+        self.dtype = dtype
         self._encoders = {
             entry.name: _Encoder(architecture, entry, shapes[entry.name], rng)
             for entry in architecture.spec.inputs
@@ -86,16 +87,14 @@ class BuiltInTorso:
         }
 
     def __call__(self, inputs: dict[str, tf.Tensor]) -> tf.Tensor:
-        codes = [
-            code
-            for name, encode in self._encoders.items()
-            for code in encode(tf.cast(inputs[name], self._dtype))
-        ]
-        return tf.concat([tf.cast(code, self._dtype) for code in codes], axis=1)
+        codes = [code for name, encode in self._encoders.items() for code in encode(inputs[name])]
+        return tf.concat([tf.cast(code, self.dtype) for code in codes], axis=1)
 
 
 class KerasTorso:
     """A user's Keras layer or model. It gets a lone entry as a tensor, and several as a dict by name."""
+
+    dtype = "float32"
 
     def __init__(self, architecture: Architecture, shapes: Shapes, rng: np.random.Generator) -> None:
         import keras

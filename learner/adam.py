@@ -7,7 +7,7 @@ _BETA1, _BETA2 = 0.9, 0.999
 
 class Adam:
     def __init__(self, parameters: dict[str, tf.Variable], learning_rate: float, epsilon: float) -> None:
-        self.parameters = parameters
+        self._parameters = parameters
         self._learning_rate, self._epsilon = learning_rate, epsilon
         self.variables = {
             f"{moment}/{name}": tf.Variable(tf.zeros_like(parameter), trainable=False)
@@ -16,12 +16,16 @@ class Adam:
         }
         self.variables["steps"] = tf.Variable(0, dtype=tf.int64, trainable=False)
 
+    def begin_step(self) -> None:
+        self.variables["steps"].assign_add(1)
+
     def apply(self, gradients: dict[str, tf.Tensor]) -> None:
-        steps = tf.cast(self.variables["steps"].assign_add(1), tf.float32)
+        """Moves those parameters that have a gradient here. A step may take several calls."""
+        steps = tf.cast(self.variables["steps"], tf.float32)
         beta1_power, beta2_power = _BETA1**steps, _BETA2**steps
-        for name, parameter in self.parameters.items():
+        for name, gradient in gradients.items():
             tf.raw_ops.ResourceApplyAdam(
-                var=parameter.handle,
+                var=self._parameters[name].handle,
                 m=self.variables[f"m/{name}"].handle,
                 v=self.variables[f"v/{name}"].handle,
                 beta1_power=beta1_power,
@@ -31,5 +35,5 @@ class Adam:
                 beta2=_BETA2,
                 # The kernel adds epsilon before it corrects the bias; the paper adds it after.
                 epsilon=self._epsilon * tf.sqrt(1 - beta2_power),
-                grad=tf.convert_to_tensor(gradients[name]),
+                grad=tf.convert_to_tensor(gradient),
             )

@@ -21,7 +21,7 @@ class WeightAverage:
                 latest = online.variables[name]
                 average.assign((1 - rate) * average + rate * latest if latest.dtype == tf.float32 else latest)
 
-        self._move = Traced(move, tf.TensorSpec([]))
+        self._move = Traced(online.fused(move), tf.TensorSpec([]))
 
     def follow(self, new_updates: int, all_updates: int) -> None:
         # A young run looks back over a tenth of its life at most, or the first weights would linger.

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from raybow.common import seeding
+from raybow.common.calls import as_tensor
 from raybow.common.config import Config
 from raybow.common.executors import one_at_a_time
 from raybow.learner.update import Batches, Updater
@@ -95,5 +96,5 @@ class Feed:
         weights = importance_weights(block.chances.reshape(self._shape), exponent)
         noise = self._network.draw_noise(self._sampler.rng, updates, 2)
         with tf.device(self._network.bounds.device):
-            batches = Batches(block.transitions.map(tf.constant), tf.constant(weights), tf.constant(noise))
+            batches = Batches(block.transitions.map(as_tensor), as_tensor(weights), as_tensor(noise))
         return Meal(block, batches)

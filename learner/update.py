@@ -16,6 +16,7 @@ from raybow.learner.support import NEAR
 from raybow.replay.deque import TFDeque
 
 _RECENT_UPDATES = 128
+_ZERO = tf.UnconnectedGradients.ZERO
 
 
 class Measures(NamedTuple):
@@ -54,6 +55,8 @@ class Updater:
         self._agent = agent
         self._shape = block_updates, agent.batch_size
         trainable = {name: variable for name, variable in online.variables.items() if variable.trainable}
+        self._torso = {name: variable for name, variable in trainable.items() if name.startswith("torso/")}
+        self._top = {name: variable for name, variable in trainable.items() if name not in self._torso}
         self._adam = Adam(trainable, agent.learning_rate, agent.adam_epsilon)
         self._recent = TFDeque(_RECENT_UPDATES, tf.float32, shape=(len(Measures._fields),))
         self.variables = {
@@ -83,7 +86,7 @@ class Updater:
         self.copy_to_target = Traced(self._assign_target)
 
     def compile(self) -> None:
-        """Compiles now, by running no update at all, so that the first block is as quick as any other."""
+        """Compiles now, by running no update at all. The parts around a large torso wait for their first."""
         zeros = tf.nest.map_structure(lambda spec: tf.zeros(spec.shape, spec.dtype), self._signature)
         none = np.int32(0)
         self._run(zeros, self.foresee(zeros, 0, 0), none, none)
@@ -127,35 +130,57 @@ class Updater:
         return tf.while_loop(lambda k, _: k < stop, step, (start, empty), parallel_iterations=1)[1]
 
     def _target_logits(self, batches: Batches, *span: tf.Tensor) -> tf.Tensor:
+        target = self.target
+        top = target.fused(lambda features, noise: target.top(noise)(features))
+
         def logits(k: tf.Tensor, batch: Transitions) -> list[tf.Tensor]:
-            return [self.target.with_noise(batches.noise[k, 1])(batch.s_t)]
+            return [top(target.torso(target.fused(target.prepare)(batch.s_t)), batches.noise[k, 1])]
 
         return self._each_batch(logits, [self._logits_shape], batches, *span)[0]
 
     def _updates(self, batches: Batches, logits_t: tf.Tensor, *span: tf.Tensor) -> list[tf.Tensor]:
+        online = self.online
+        prepare, update_top = online.fused(online.prepare), online.fused(self._update_top)
+
         def update(k: tf.Tensor, batch: Transitions) -> list[tf.Tensor]:
-            return self._update(batch, logits_t[k], batches.weights[k], batches.noise[k, 0])
+            self._adam.begin_step()
+            inputs_tm1, features_t = prepare(batch.s_tm1), online.torso(prepare(batch.s_t))
+            with tf.GradientTape() as tape:
+                features_tm1 = online.torso(inputs_tm1)
+            slopes, *results = update_top(
+                batch, features_tm1, features_t, logits_t[k], batches.weights[k], batches.noise[k, 0]
+            )
+            self._adam.apply(tape.gradient(features_tm1, self._torso, slopes, _ZERO))
+            return results
 
         return self._each_batch(update, [[self._shape[1]], [len(Measures._fields)]], batches, *span)
 
-    def _update(
-        self, batch: Transitions, logits_t: tf.Tensor, weights: tf.Tensor, noise: tf.Tensor
+    def _update_top(
+        self,
+        batch: Transitions,
+        features_tm1: tf.Tensor,
+        features_t: tf.Tensor,
+        logits_t: tf.Tensor,
+        weights: tf.Tensor,
+        noise: tf.Tensor,
     ) -> list[tf.Tensor]:
+        """Moves the dense layers. Gives the loss's gradient by `features_tm1`, priorities and measures."""
         online = self.online
         with tf.GradientTape() as tape:
-            logits = online.with_noise(noise)
-            logits_tm1 = logits(batch.s_tm1)
+            tape.watch(features_tm1)
+            logits = online.top(noise)
+            logits_tm1 = logits(features_tm1)
             with tape.stop_recording():
-                values_t = online.values(logits(batch.s_t)) if self._agent.double else None
+                values_t = online.values(logits(features_t)) if self._agent.double else None
                 targets = targets_of(
                     self._agent, batch, self.target, logits_t, values_t, lambda: online.values(logits_tm1)
                 )
             losses, priorities = rainbow_loss(online, logits_tm1, batch.a_tm1, targets)
             loss = tf.reduce_mean(weights * losses)
         measures = self._measure(loss, priorities, targets, weights)
-        zero = tf.UnconnectedGradients.ZERO
-        self._adam.apply(tape.gradient(loss, self._adam.parameters, unconnected_gradients=zero))
-        return [priorities, measures]
+        slopes, gradients = tape.gradient(loss, (features_tm1, self._top), unconnected_gradients=_ZERO)
+        self._adam.apply(gradients)
+        return [slopes, priorities, measures]
 
     def _measure(
         self, loss: tf.Tensor, priorities: tf.Tensor, targets: Targets, weights: tf.Tensor

@@ -59,8 +59,9 @@ def _descend(nodes: np.ndarray, starts: np.ndarray, remaining: np.ndarray) -> np
             for child in range(_FAN_OUT):
                 mass = nodes[first + np.uint64(child)]
                 # The last child that has any mass and starts in reach: rounding never leads to an empty one.
-                if (mass > 0) & (total <= remaining[i]):
-                    chosen, before = child, total
+                # Products, since a branch here would be guessed wrong half of the time.
+                reached = (mass > 0) & (total <= remaining[i])
+                chosen, before = max(chosen, reached * child), max(before, reached * total)
                 total += mass
             rows[i], remaining[i] = rows[i] * _FAN_OUT + chosen, remaining[i] - before
     return rows

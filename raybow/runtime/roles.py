@@ -87,7 +87,8 @@ def import_tensorflow_for(plan: Plan, role: Role, *, inline: bool) -> None:
         threads = 1
     elif threads == "auto":
         side_by_side = not inline  # The updates, and the target network's pass over the next block.
-        threads = 0 if large else 1 + side_by_side
+        # Splitting an operation pays only if it is large, and if some core has nothing else to do.
+        threads = 0 if large and (inline or (os.cpu_count() or 1) > 2) else 1
     if inline:
         import_tensorflow(threads, onednn=large)
     else:  # A fork has TensorFlow already.

@@ -6,7 +6,7 @@ from dm_env import specs
 from raybow.common.config import AgentConfig
 from raybow.common.messages import Transitions
 from raybow.common.network import Network
-from raybow.learner.losses import bellman_targets, munchausen_targets
+from raybow.learner.losses import bellman_targets, munchausen_targets, rainbow_loss
 from raybow.learner.support import fit_bounds
 from raybow.learner.update import Batches, Updater
 from toolbox import architecture, config
@@ -94,6 +94,32 @@ def test_a_compiled_block_equals_plain_rainbow_updates(double, as_on_a_gpu):
     np.testing.assert_allclose(np.concatenate([o.priorities for o in outcomes]), priorities, atol=1e-4)
     for name, array in network.saver.to_arrays().items():
         np.testing.assert_allclose(array, w[name], atol=1e-4, err_msg=name)
+
+
+@pytest.mark.parametrize("torso", ["minatar", "nature"])
+def test_an_update_in_parts_has_the_gradients_of_the_whole_network(torso):
+    rng, settings = np.random.default_rng(0), SETTINGS | {"network__torso": torso}
+    network = Network(architecture(specs.Array((36, 36, 2), np.uint8), ACTIONS, **settings), seed=1)
+    updater = Updater(config(**settings).agent, network, 1)
+    s_tm1, s_t = ({"observation": rng.integers(256, size=(B, 1, 36, 36, 2), dtype=np.uint8)} for _ in "ab")
+    actions, numbers = np.int32(rng.integers(ACTIONS, size=B)), np.float32(rng.random((2, B)))
+    batch = Transitions(s_tm1, actions, *numbers, s_t).map(tf.constant)
+    noise = tf.constant(network.draw_noise(rng, 1, 2))
+
+    values_t = network.values(network.with_noise(noise[0, 0])(batch.s_t))
+    logits_t = updater.target.with_noise(noise[0, 1])(batch.s_t)
+    targets = bellman_targets(batch, updater.target, logits_t, values_t)
+    with tf.GradientTape() as tape:
+        logits_tm1 = network.with_noise(noise[0, 0])(batch.s_tm1)
+        loss = tf.reduce_mean(rainbow_loss(network, logits_tm1, batch.a_tm1, targets).losses)
+    gradients = tape.gradient(loss, {name: v for name, v in network.variables.items() if v.trainable})
+
+    before = network.saver.to_arrays()
+    updater.run(Batches(batch, tf.ones([1, B]), noise), 0, 1)
+    for name, gradient in gradients.items():
+        first_moment, largest = updater.variables[f"adam/m/{name}"].numpy(), np.abs(gradient).max()
+        np.testing.assert_allclose(first_moment / 0.1, gradient, atol=1e-3 * largest, err_msg=name)
+        assert np.abs(network.variables[name] - before[name]).max() == pytest.approx(0.01, rel=0.25), name
 
 
 @pytest.mark.parametrize(("mask", "value"), [([1, 1, 1], 9), ([1, 0, 1], 3), ([1, 0, 0], 1), ([0, 0, 0], 9)])
