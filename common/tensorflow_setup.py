@@ -24,6 +24,7 @@ def size_pools(threads: int, *, side_by_side: bool = False) -> None:
         "--xla_cpu_parallel_codegen_split_count=1",
         # Reused buffers stay in the cache. These operations are too short to gain from running at once.
         "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+        "--xla_cpu_prefer_vector_width=512",  # Where there is AVX-512, XLA would use half of it.
     ]
     if threads == 1:  # Each program then stays on the thread that calls it.
         flags += ["--xla_disable_hlo_passes=cpu-parallel-task-assigner", "--xla_cpu_multi_thread_eigen=false"]
