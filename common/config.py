@@ -84,10 +84,6 @@ class AgentConfig(Section):
     """The noisy layers' first noise, sigma zero in the paper."""
     average_updates: Natural = 250
     """The policy that is evaluated and stored averages the weights over about this many updates."""
-    munchausen: float = Field(default=0.0, ge=0, lt=1)
-    """The weight of the log-policy in the targets (Vieillard et al., 2020), usually 0.9. 0 is off."""
-    munchausen_temperature: Positive = 0.03
-    """That policy's temperature, for a support 20 wide. It scales with the support."""
     reward_clip: Positive | None = None
     """Learn from rewards clipped to plus or minus this. Reported returns stay unclipped."""
 

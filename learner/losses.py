@@ -7,9 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from raybow.common.calls import Traced
-from raybow.common.config import AgentConfig
 from raybow.common.messages import Transitions
-from raybow.common.network import Network, Stacks, best_actions, legal_only
+from raybow.common.network import Network, best_actions
 from raybow.learner.projection import project_distribution
 
 # Added to every priority, so that a transition that was fitted once is still seen again.
@@ -41,48 +40,6 @@ def bellman_targets(
     return Targets(batch.r_t[:, None] + batch.discount_t[:, None] * atoms, tf.nn.softmax(chosen))
 
 
-def munchausen_targets(
-    agent: AgentConfig,
-    batch: Transitions,
-    target: Network,
-    logits_t: tf.Tensor,
-    online_values: tf.Tensor | None,
-    values_tm1: tf.Tensor,
-) -> Targets:
-    """Equation 2 of Vieillard et al. (2020), for distributions: those of `s_t` are mixed by the soft policy.
-
-    `values_tm1 [B, actions]` are the online network's, which the update has anyway.
-    """
-    temperature = agent.munchausen_temperature * target.unit()
-
-    def log_policy(values: tf.Tensor, stacks: Stacks) -> tf.Tensor:
-        return tf.maximum(tf.nn.log_softmax(legal_only(values / temperature, stacks)), -1e4)
-
-    played = _select(log_policy(values_tm1, batch.s_tm1)[:, :, None], batch.a_tm1)
-    bonus = agent.munchausen * tf.maximum(temperature * played, -target.unit())
-    log_policy_t = log_policy(target.values(logits_t) if online_values is None else online_values, batch.s_t)
-    policy_t = tf.exp(log_policy_t)[:, :, None]
-    entropy = -temperature * tf.reduce_sum(policy_t * log_policy_t[:, :, None], axis=1)
-    atoms = target.support()
-    if target.architecture.atoms == 1:
-        atoms = target.values(tf.reduce_sum(policy_t * logits_t, axis=1))[:, None]
-    returns = batch.r_t[:, None] + bonus + batch.discount_t[:, None] * (atoms + entropy)
-    return Targets(returns, tf.reduce_sum(policy_t * tf.nn.softmax(logits_t), axis=1))
-
-
-def targets_of(
-    agent: AgentConfig,
-    batch: Transitions,
-    target: Network,
-    logits_t: tf.Tensor,
-    online_values: tf.Tensor | None,
-    values_tm1: Callable[[], tf.Tensor],
-) -> Targets:
-    if agent.munchausen:
-        return munchausen_targets(agent, batch, target, logits_t, online_values, values_tm1())
-    return bellman_targets(batch, target, logits_t, online_values)
-
-
 def rainbow_loss(online: Network, logits_tm1: tf.Tensor, a_tm1: tf.Tensor, targets: Targets) -> Losses:
     """Equation 4 of Hessel et al. (2018): the KL divergence from the projected target, also as the priority.
 
@@ -100,16 +57,13 @@ def rainbow_loss(online: Network, logits_tm1: tf.Tensor, a_tm1: tf.Tensor, targe
     return Losses(divergence, tf.maximum(divergence, 0) + _PRIORITY_FLOOR)
 
 
-def priority_function(agent: AgentConfig, network: Network) -> Callable[[Transitions], np.ndarray]:
+def priority_function(network: Network) -> Callable[[Transitions], np.ndarray]:
     """First priorities for an actor, which has one network to serve as both online and target."""
 
     def priorities(batch: Transitions) -> tf.Tensor:
         logits = network.with_noise(None)
-        logits_tm1 = logits(batch.s_tm1)
-        targets = targets_of(
-            agent, batch, network, logits(batch.s_t), None, lambda: network.values(logits_tm1)
-        )
-        return rainbow_loss(network, logits_tm1, batch.a_tm1, targets).priorities
+        targets = bellman_targets(batch, network, logits(batch.s_t), None)
+        return rainbow_loss(network, logits(batch.s_tm1), batch.a_tm1, targets).priorities
 
     compiled = Traced(priorities, batch_signature(network, None))
     return lambda batch: compiled(batch)[0].numpy()

@@ -24,8 +24,6 @@ def fit_bounds(
     grown = np.where(pressure > _TOLERATED_SHARE, _GROWTH, 1) * bounds
     low = min(grown[0], _RETURN_MARGIN * returns[0], 0) if agent.v_min == "auto" else agent.v_min
     high = max(grown[1], _RETURN_MARGIN * returns[1], 0) if agent.v_max == "auto" else agent.v_max
-    if agent.munchausen and agent.v_min == "auto":  # Its bonus is down to minus a twentieth of the width.
-        low = min(low, _RETURN_MARGIN * returns[0] - (high - _RETURN_MARGIN * returns[0]) / 20)
     if high <= low:  # No reward yet, or a fixed bound lies beyond all of them.
         width = max(abs(low), abs(high), _NARROWEST)
         low, high = (low, low + width) if agent.v_max == "auto" else (high - width, high)

@@ -11,7 +11,7 @@ from raybow.common.config import AgentConfig
 from raybow.common.messages import Transitions
 from raybow.common.network import Network
 from raybow.learner.adam import Adam
-from raybow.learner.losses import Targets, batch_signature, rainbow_loss, targets_of
+from raybow.learner.losses import Targets, batch_signature, bellman_targets, rainbow_loss
 from raybow.learner.support import NEAR
 from raybow.replay.deque import TFDeque
 
@@ -172,9 +172,7 @@ class Updater:
             logits_tm1 = logits(features_tm1)
             with tape.stop_recording():
                 values_t = online.values(logits(features_t)) if self._agent.double else None
-                targets = targets_of(
-                    self._agent, batch, self.target, logits_t, values_t, lambda: online.values(logits_tm1)
-                )
+                targets = bellman_targets(batch, self.target, logits_t, values_t)
             losses, priorities = rainbow_loss(online, logits_tm1, batch.a_tm1, targets)
             loss = tf.reduce_mean(weights * losses)
         measures = self._measure(loss, priorities, targets, weights)

@@ -74,9 +74,7 @@ class Host:
         envs = make_batch(source, seeds, config.actors.threads)
         if role == "evaluator":
             return Evaluator(config.eval, envs, network, config.agent)
-        first_priorities = (
-            priority_function(config.agent, network) if config.replay.first_priorities == "actor" else None
-        )
+        first_priorities = priority_function(network) if config.replay.first_priorities == "actor" else None
         return Actor(config, envs, network, first_priorities, number, life, background=not self._inline)
 
 

@@ -6,7 +6,7 @@ from dm_env import specs
 from raybow.common.config import AgentConfig
 from raybow.common.messages import Transitions
 from raybow.common.network import Network
-from raybow.learner.losses import bellman_targets, munchausen_targets, rainbow_loss
+from raybow.learner.losses import bellman_targets, rainbow_loss
 from raybow.learner.support import fit_bounds
 from raybow.learner.update import Batches, Updater
 from toolbox import architecture, config
@@ -130,23 +130,6 @@ def test_the_target_uses_the_best_legal_action(mask, value):
     batch = Transitions({}, None, tf.constant([0.0]), tf.constant([1.0]), s_t)
     targets = bellman_targets(batch, network, tf.constant([[[1.0], [9.0], [3.0]]]), None)
     assert targets.returns.numpy().tolist() == [[value]]
-
-
-@pytest.mark.parametrize("distributional", [True, False])
-def test_munchausen_targets_have_the_papers_mean_over_the_legal_actions(distributional):
-    rng, agent = np.random.default_rng(0), AgentConfig(munchausen=0.9, munchausen_temperature=0.5)
-    network = Network(architecture(SPEC, ACTIONS, agent__distributional=distributional))
-    network.bounds.assign([-10, 10])
-    logits_t = np.float32(rng.normal(size=(B, ACTIONS, network.architecture.atoms)))
-    q_tm1, q_t = np.float32(rng.normal(size=(B, ACTIONS))), network.values(logits_t).numpy()[:, :2]
-    stacks, a_tm1 = {"action_mask": np.tile([True, True, False], (B, 1, 1))}, np.arange(B) % 2
-    batch = Transitions(stacks, a_tm1, np.ones(B, np.float32), np.full(B, 0.9, np.float32), stacks)
-    returns, chances = munchausen_targets(agent, batch, network, logits_t, None, q_tm1)
-
-    log_tm1, log_t = (q / 0.5 - np.log(np.exp(q / 0.5).sum(1, keepdims=True)) for q in (q_tm1[:, :2], q_t))
-    soft_value = np.sum(np.exp(log_t) * (q_t - 0.5 * log_t), axis=1)
-    expected = 1 + 0.9 * np.clip(0.5 * log_tm1[np.arange(B), a_tm1], -1, 0) + 0.9 * soft_value
-    np.testing.assert_allclose(np.sum(returns * chances, axis=1), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("torso", ["minatar", "nature", "impala"])

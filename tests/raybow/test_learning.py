@@ -40,16 +40,6 @@ def test_values_are_learnt_at_any_scale_and_with_parts_switched_off(tmp_path, sc
         assert policy.act(Chain.observe(state)) == 6
 
 
-def test_munchausen_targets_keep_the_best_value_and_widen_the_gaps(tmp_path):
-    policy = learn(tmp_path, Chain, {"agent.discount": 0.9, "agent.munchausen": 0.9}, 6_000)
-    last = metrics(tmp_path / "run", "train")[-1]
-    # Every gap is far past the clipping of the bonus, which is at a twentieth of the support's width.
-    bonus = -0.9 * (last["v_max"] - last["v_min"]) / 20 * np.array([1, 0, 1])
-    for state in range(4):
-        true = Chain.values(state, 0.9) + bonus
-        np.testing.assert_allclose(policy.q_values(Chain.observe(state)), true, atol=0.05 * true.max())
-
-
 def test_the_support_grows_far_past_any_return_of_the_warm_up(tmp_path):
     policy = learn(tmp_path, Payday, {"agent.discount": 0.95, "env.kwargs": {"pay": -50.0}}, 10_000)
     np.testing.assert_allclose(policy.q_values([0]), -1_000, rtol=0.05)
