@@ -1,6 +1,6 @@
 """Times the presets on Ray, from command to exit.
 
-Usage: python benchmarks/presets.py cartpole [DIR] | minatar | atari
+Usage: python benchmarks/presets.py cartpole [DIR] | atari
 
 With DIR, the five CartPole runs are kept there.
 """
@@ -24,13 +24,6 @@ def cartpole(keep: str | None = None) -> None:
     print(f"median {median(times):.1f} s")
 
 
-def minatar() -> None:
-    with train("minatar --env MinAtar/Breakout-v0 --steps 500000") as run:
-        seconds = run.wait()
-        print("evaluations:", *(f"{row['eval_return']:.1f}" for row in run.metrics("eval")))
-        print(f"{run.rate('env_steps'):,.0f} steps/s, {run.rate('updates'):,.0f} updates/s, {seconds:.0f} s")
-
-
 def atari() -> None:
     with train("atari --env ALE/Pong-v5 --steps 26000") as run:
         run.wait()
@@ -40,4 +33,4 @@ def atari() -> None:
 
 
 if __name__ == "__main__":
-    {"cartpole": cartpole, "minatar": minatar, "atari": atari}[sys.argv[1]](*sys.argv[2:])
+    {"cartpole": cartpole, "atari": atari}[sys.argv[1]](*sys.argv[2:])
