@@ -3,7 +3,7 @@ PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 STAMP := .venv/.installed
 
-.PHONY: install demo test lint test-install test-manual test-cluster
+.PHONY: install demo test lint test-learning test-install test-manual test-cluster
 
 install: $(STAMP)
 
@@ -27,6 +27,9 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+test-learning: install
+	$(BIN)/pytest -m learning
 
 test-install: install
 	$(BIN)/pytest -m install

@@ -7,6 +7,8 @@ import raybow
 from toolbox import SMALL, metrics, status
 from toy_envs import Chain, Flaky, Forbidden, Gamble, Payday
 
+pytestmark = pytest.mark.learning
+
 
 def learn(tmp_path, env, settings, steps=4_000):
     run = raybow.train(env=env, steps=steps, out=tmp_path / "run", inline=True, overrides=SMALL | settings)

@@ -24,6 +24,7 @@ def no_layer():
 """
 
 
+@pytest.mark.learning
 def test_every_entry_of_a_nested_observation_is_learnt_from(tmp_path):
     settings = SMALL | {"network.hidden": [64], "agent.noisy_hidden": False, "exploration.epsilon_end": 1}
     run = raybow.train(env=Dashboard, steps=5_000, out=tmp_path / "run", inline=True, overrides=settings)
@@ -59,6 +60,7 @@ def test_a_torso_with_code_loads_only_when_the_user_names_it(tmp_path):
     assert raybow.load_policy(run.directory, torso=f"{file}:with_code").q_values(0).shape == (2,)
 
 
+@pytest.mark.learning
 def test_catch_is_learnt_through_a_server_in_another_process(tmp_path):
     words = [
         "serve",
