@@ -105,10 +105,11 @@ class Shard:
     def _update(self, feedback: Feedback) -> None:
         positions = feedback.keys - self._first_key
         live = (positions >= self._storage.start) & (positions < self._storage.end)
-        self._tree.set(positions[live] % self._layout.transitions, self._masses(feedback.priorities[live]))
+        rows = positions[live] % self._layout.transitions
+        self._tree.set(rows, self._masses(feedback.priorities[live]))
         self._first_priority = feedback.first_priority
-        self._updated += int(live.sum())
-        self._stale += int((~live).sum())
+        self._updated += len(rows)
+        self._stale += live.size - len(rows)
 
     def _masses(self, priorities: np.ndarray) -> np.ndarray:
         if not np.isfinite(priorities).all():
