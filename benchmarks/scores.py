@@ -34,7 +34,8 @@ def trained(directory: Path, game: str, seed: int, arguments: list[str]) -> Path
 
 
 def curve(run: Path) -> Curve:
-    return Curve(*np.array([(row["env_steps"], row["eval_return"]) for row in metrics(run, "eval")]).T)
+    points = [(row["policy_env_steps"], row["eval_return"]) for row in metrics(run, "eval")]
+    return Curve(*np.array(points).T)
 
 
 def plot(runs: dict[str, list[Path]], file: Path) -> None:
