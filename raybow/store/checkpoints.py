@@ -18,7 +18,8 @@ Ask = Callable[..., Any]
 """Calls a method of one shard, and waits for the answer."""
 
 _SEGMENT_BYTES = 8 * 2**20
-_CHUNKS_PER_REQUEST = 64  # so that the shard is never kept from the learner for long
+# A larger request would keep the shard from the learner for long, and not fit the gaps in Ray's object store.
+_REQUEST_CHUNKS, _REQUEST_BYTES = 64, 2**19
 
 
 class Checkpoints:
@@ -124,12 +125,14 @@ class Checkpoints:
 
 
 def _export(ask: Ask, ids: list[int], chunk_bytes: int) -> Iterator[dict[int, Chunk]]:
-    """Fetches chunks from a shard, a segment's worth at a time."""
+    """Fetches chunks from a shard, a segment's worth at a time. Each is emptied before the next comes."""
     per_segment = max(1, _SEGMENT_BYTES // chunk_bytes)
+    per_request = min(_REQUEST_CHUNKS, max(1, _REQUEST_BYTES // chunk_bytes))
     for start in range(0, len(ids), per_segment):
         members = ids[start : start + per_segment]
         chunks: dict[int, Chunk] = {}
-        for first in range(0, len(members), _CHUNKS_PER_REQUEST):
-            chunks |= ask("export", members[first : first + _CHUNKS_PER_REQUEST])
+        for first in range(0, len(members), per_request):
+            chunks |= ask("export", members[first : first + per_request])
         if chunks:
             yield chunks
+        chunks.clear()

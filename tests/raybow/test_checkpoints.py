@@ -3,6 +3,7 @@ import itertools
 import json
 import os
 import shutil
+import weakref
 
 import numpy as np
 import pytest
@@ -181,3 +182,22 @@ def test_chunks_are_dealt_evenly_to_another_number_of_shards(tmp_path, world, sh
     dealt = stored_numbers(checkpoint, shards)
     assert sorted(itertools.chain(*dealt)) == sorted(itertools.chain(*stored_numbers(checkpoint)))
     assert all(numbers == sorted(numbers) and len(numbers) == 30 // shards for numbers in dealt)
+
+
+def test_chunks_are_fetched_in_small_requests_and_held_a_segment_at_a_time(tmp_path):
+    replay, handed_out, held, requests = shard(500), [], [], []
+    for first in range(0, 500, 5):
+        replay.insert(numbered_chunk(first, 5), np.arange(first, first + 5) + 1.0)
+
+    def ask(method, *args):
+        answer = getattr(replay, method)(*args)
+        if method == "snapshot":
+            return answer._replace(values=answer.values | {"chunk_bytes": 2**18})
+        handed_out.extend(weakref.ref(chunk.r_t) for chunk in answer.values())
+        held.append(sum(ref() is not None for ref in handed_out))
+        requests.append(len(answer))
+        return answer
+
+    Checkpoints(tmp_path).write({}, {}, [ask])
+    assert (max(requests), max(held)) == (2, 32)
+    assert stored_numbers(reopened(tmp_path).newest, shards=1) == [list(range(500))]
