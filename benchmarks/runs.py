@@ -45,17 +45,13 @@ class Run:
             return {"state": "starting", "workers": []}
 
     def metrics(self, phase: str) -> list[Row]:
-        return metrics(self.directory, phase)
+        rows = map(json.loads, (self.directory / "metrics.jsonl").read_text().splitlines())
+        return [row for row in rows if row["phase"] == phase]
 
     def rate(self, counter: str) -> float:
         """Per second, from the end of the warm-up to the last full report."""
         first, last = self.metrics("warmup")[0], self.metrics("train")[-2]
         return (last[counter] - first[counter]) / (last["seconds"] - first["seconds"])
-
-
-def metrics(directory: Path, phase: str) -> list[Row]:
-    rows = map(json.loads, (directory / "metrics.jsonl").read_text().splitlines())
-    return [row for row in rows if row["phase"] == phase]
 
 
 def family(process: subprocess.Popen) -> list[psutil.Process]:

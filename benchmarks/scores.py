@@ -12,12 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean
 
-import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
-from runs import Run, metrics
 
 from raybow.results.curves import Curve, across_seeds
+from raybow.results.history import read_history
+from runs import Run
 
 # Rainbow's training return at 10M steps, read off the plots of Obando-Ceron and Castro (2021).
 PUBLISHED = {"Asterix": 42, "Breakout": 11.3, "Freeway": 57, "Seaquest": 10, "SpaceInvaders": 92.5}
@@ -34,8 +34,8 @@ def trained(directory: Path, game: str, seed: int, arguments: list[str]) -> Path
 
 
 def curve(run: Path) -> Curve:
-    points = [(row["policy_env_steps"], row["eval_return"]) for row in metrics(run, "eval")]
-    return Curve(*np.array(points).T)
+    evaluations = read_history(run).evaluations
+    return Curve(evaluations["env_steps"], evaluations["eval_return"])
 
 
 def plot(runs: dict[str, list[Path]], file: Path) -> None:
