@@ -14,10 +14,10 @@ from statistics import fmean
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
+from runs import Run
 
 from raybow.results.curves import Curve, across_seeds
 from raybow.results.history import read_history
-from runs import Run
 
 # Rainbow's training return at 10M steps, read off the plots of Obando-Ceron and Castro (2021).
 PUBLISHED = {"Asterix": 42, "Breakout": 11.3, "Freeway": 57, "Seaquest": 10, "SpaceInvaders": 92.5}
