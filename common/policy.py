@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from raybow.common.batch_policy import BatchPolicy, Decision, State
 from raybow.common.errors import UsageError
@@ -21,7 +22,8 @@ class Policy:
 
     def __init__(self, network: Network) -> None:
         self._architecture = network.architecture
-        self._batch, self._masks = BatchPolicy(network, 1), network.mask_format
+        with tf.device(network.device):  # By default, a first tensor on a GPU reserves all of its memory.
+            self._batch, self._masks = BatchPolicy(network, 1), network.mask_format
         self._seating = self._architecture.spec.seating() if self._architecture.spec.game else None
         self._states: dict[int, State] = {}  # by seat
 

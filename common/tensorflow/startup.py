@@ -55,9 +55,13 @@ def start_tensorflow(threads: int | None = None, *, side_by_side: bool = False) 
                 "--xla_cpu_multi_thread_eigen=false",
             ]
         variables["XLA_FLAGS"] = " ".join(flags)
-    with default_variables(**variables):
-        # The first operation opens the devices, and the first compilation reads XLA's flags for good.
+    # The first operation opens the devices, and the first compilation reads XLA's flags for good.
+    # It is for the CPU, since a GPU that cannot compile matters only to a learner, which says why.
+    with default_variables(**variables), tf.device("CPU"):
         tf.function(lambda x: x, jit_compile=True, autograph=False)(tf.zeros([]))
+    if tf.config.get_visible_devices("GPU"):
+        # Recent GPUs would round the factors of float32 products to 11 of their 24 bits.
+        tf.config.experimental.enable_tensor_float_32_execution(False)
 
 
 def import_tensorflow(threads: int | None = None, *, onednn: bool = False, start: bool = True) -> None:

@@ -75,9 +75,12 @@ def export(
     if format == "onnx":
         import_extra("onnxruntime", "onnx")
     network = build_network(stored, torso)
+    import tensorflow as tf
+
     from raybow.results import graphs
 
-    with replacing(description) as new_description, replacing(path) as new_model:
+    # The model names no device, so the check would run it on a GPU, whose TF32 exceeds the tolerance.
+    with tf.device(network.device), replacing(description) as new_description, replacing(path) as new_model:
         model = (graphs.write_onnx if format == "onnx" else graphs.write_saved_model)(network, new_model)
         difference = _check(model, network)
         new_description.write_text(json.dumps(_describe(stored, config, network), indent=2) + "\n")

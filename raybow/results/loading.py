@@ -21,7 +21,7 @@ _in_use: "weakref.WeakValueDictionary[bytes, Policy]" = weakref.WeakValueDiction
 
 
 def load_policy(directory: Location, checkpoint: Which = "best", *, torso: str | None = None) -> "Policy":
-    """Loads a run's policy, without Ray and without the environment.
+    """Loads a run's policy, without Ray and without the environment. It runs on the CPU.
 
     Args:
         directory: The run directory.
@@ -54,8 +54,6 @@ def build_network(stored: StoredPolicy, torso: str | None) -> "Network":
     elif architecture.custom_torso:  # Whatever the file says, a stored name is never imported.
         architecture = architecture.model_copy(update={"keras_torso": architecture.keras_torso or {}})
     import_tensorflow()
-    from raybow.common.networks.network import Network
+    from raybow.common.networks.cpu_network import CpuNetwork
 
-    network = Network(architecture)
-    network.saver.from_arrays(None, stored.arrays)
-    return network
+    return CpuNetwork(architecture, stored.arrays)
