@@ -1,6 +1,7 @@
 """The actor: steps a batch of environments with the latest weights and writes chunks to the replay."""
 
 import time
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
@@ -16,16 +17,16 @@ from raybow.actors.exploration import Exploration
 from raybow.actors.follower import WeightFollower
 from raybow.actors.games.batch import GameList
 from raybow.actors.games.self_play import SelfPlay
-from raybow.actors.protocol import ORDER_SECONDS, ActOrder, ActReport
+from raybow.actors.protocol import ActOrder, ActReport
 from raybow.common.config import Config
 from raybow.common.errors import RunError
-from raybow.common.item_kinds import item_kind
 from raybow.common.items import Chunk
 from raybow.common.messages import Snapshot
 from raybow.common.networks.network import Network
 from raybow.common.utils import seeding
 from raybow.replay.client import Shards
 from raybow.replay.inserter import Inserter
+from raybow.replay.layout import Layout
 
 
 class Actor:
@@ -41,7 +42,7 @@ class Actor:
         background: bool,
     ) -> None:
         self._envs = envs
-        self._item = item_kind(config, envs.spec).spec
+        self._layout = layout = Layout.of_shard(config, network.architecture.spec)
         self._first_priorities = first_priorities
         self._index = index
         self._rng = seeding.generator(config.seed, "actor", index, incarnation)
@@ -55,7 +56,7 @@ class Actor:
         )
         self._collector: Collector
         if isinstance(envs, GameList):
-            adder = RaggedAdder(partial(_adder, config), self._item, envs.size)
+            adder = RaggedAdder(partial(_adder, config), layout.item, layout.spec, envs.size)
             self._collector = SelfPlay(config, envs, network, adder, self._exploration, background=background)
         else:
             self._collector = SoloPlay(envs, network, _adder(config), self._exploration)
@@ -70,31 +71,28 @@ class Actor:
         return self._chunks
 
     def act(self, order: ActOrder) -> ActReport:
-        started, env_seconds = time.monotonic(), 0.0
+        started, env_seconds, sending_seconds = time.monotonic(), 0.0, 0.0
         self._exploration.share_ladder(order.actors)
         if order.weights is not None:
             self._weights.want(order.weights)
         if order.past is not None:
             self._collector.meet(order.past)
-        steps, chunk = 0, None
+        steps, last_chunk, deadline = 0, self._chunks + order.chunks, started + order.seconds
         returns: list[float] = []
-        while chunk is None and steps < order.most_steps and time.monotonic() < started + ORDER_SECONDS:
+        inserted: Counter[int] = Counter()
+        while self._chunks < last_chunk and steps < order.most_steps and time.monotonic() < deadline:
             self._weights.update()
             collected = self._collector.collect(self._rng, order.progress)
-            chunk, steps, env_seconds = (
-                collected.chunk,
-                steps + collected.steps,
-                env_seconds + collected.env_seconds,
-            )
+            steps += collected.steps
+            env_seconds += collected.env_seconds
             returns += collected.returns
-        priorities = self._priorities(chunk) if chunk and chunk.size else None
-        busy, shard, inserted = time.monotonic() - started, None, 0
-        if chunk is not None:
-            self._chunks += 1
-            shard = self._inserter.send(chunk, priorities, self._index + self._chunks) if chunk.size else None
-            inserted = 0 if shard is None else chunk.size * self._item.steps
-        faults, version = self._envs.take_faults(), self._weights.version
-        return ActReport(steps, self._chunks, shard, inserted, returns, faults, version, busy, env_seconds)
+            self._chunks += collected.chunk is not None
+            if collected.chunk is not None and collected.chunk.size:
+                sending_seconds += self._send(collected.chunk, inserted)
+        busy, faults = time.monotonic() - started - sending_seconds, self._envs.take_faults()
+        return ActReport(
+            steps, self._chunks, dict(inserted), returns, faults, self._weights.version, busy, env_seconds
+        )
 
     def snapshot(self) -> Snapshot:
         """All but the environments, which start new episodes after a restore."""
@@ -110,6 +108,14 @@ class Actor:
 
     def close(self) -> None:
         self._envs.close()
+
+    def _send(self, chunk: Chunk, inserted: Counter[int]) -> float:
+        """Returns the seconds that it waited for a shard."""
+        priorities, layout = self._priorities(chunk), self._layout
+        chunk, started = chunk.compressed(layout.spec.entries, layout.compressed), time.monotonic()
+        if (shard := self._inserter.send(chunk, priorities, self._index + self._chunks)) is not None:
+            inserted[shard] += chunk.size * layout.item.steps
+        return time.monotonic() - started
 
     def _priorities(self, chunk: Chunk) -> np.ndarray | None:
         priorities = self._first_priorities(chunk) if self._first_priorities else None

@@ -76,7 +76,7 @@ class SoloPlay:
         """The actions, and which of them are exploratory."""
         if self._steps is None or not ((first := self._steps.first) | ~self._steps.ended).any():
             return self._no_actions  # All streams only reset now, whatever the action.
-        observation, noise = self._steps.observation, self._network.draw_noise(rng, self._envs.size)
+        observation, noise = self._steps.observation, self._network.draw_noise(rng, *self._policy.noise_shape)
         legal = observation.get(MASK, self._all_legal).reshape(self._all_legal.shape)
         forced = self._exploration.choose(rng, progress, legal, first)
         decision, self._state = self._policy.step(observation, first, self._state, noise, forced)

@@ -11,20 +11,21 @@ _TIE = 1e-9
 
 
 class ActOrder(NamedTuple):
-    """Play until a chunk is complete."""
+    """Play until so many chunks are complete, or the steps or the seconds are up."""
 
     most_steps: int
     progress: int  # transitions inserted so far, the clock of the schedules
     weights: SharedWeights | None  # only when they are new to the actor
     actors: int = 1  # that share the ladder of epsilons
     past: SharedWeights | None = None  # a new earlier policy to play against
+    chunks: int = 1
+    seconds: float = ORDER_SECONDS
 
 
 class ActReport(NamedTuple):
     steps: int
     chunks: int  # completed by this actor so far
-    shard: int | None  # where the chunk went, if one was stored
-    inserted: int
+    inserted: dict[int, int]  # steps, by the shard that they went to
     returns: list[float]  # of the episodes that ended
     faults: list[str]
     weights_version: tuple[int, int] | None

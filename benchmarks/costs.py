@@ -15,13 +15,12 @@ from pathlib import Path
 import psutil
 
 from raybow.actors.protocol import ActOrder
+from raybow.common.items import joined
 from raybow.common.tensorflow.startup import import_tensorflow
 from raybow.replay.protocol import Feedback
 from raybow.runtime.backend import InlineRemote, share_inline
-from raybow.runtime.cluster.wire import for_the_wire
 from raybow.runtime.ray.session import ray_session
 from raybow.runtime.roles import Host, WorkerId
-from raybow.settings.fit import replay_bytes
 from raybow.settings.resolve import resolve
 
 FRAMES_PER_STEP = 4
@@ -42,7 +41,7 @@ def main(env: str = "ALE/Pong-v5") -> None:
     from raybow.common.networks.network import Network
 
     plan = resolve("apex", env, {})
-    config, memory = plan.config, replay_bytes(plan.config, plan.spec)
+    config, memory = plan.config, plan.replay_bytes
     small = resolve("apex", env, {"replay.capacity": 200_000})
     actor, inserts = Host(small, WorkerId("actor", 0, 0), share_inline, inline=True).call, []
     actor("start")
@@ -56,24 +55,18 @@ def main(env: str = "ALE/Pong-v5") -> None:
     per_chunk = seconds(fill_chunk, 6)
     chunk, priorities = inserts[-1]
     step, actor_bytes = per_chunk / chunk.size, psutil.Process().memory_info().rss
-    raw, wire = (len(pickle.dumps(value)) / chunk.size for value in (chunk, for_the_wire(chunk)))
-    packed = pickle.dumps(for_the_wire(chunk))
-    squeeze, expand = (
-        seconds(job, 20) / chunk.size for job in (lambda: for_the_wire(chunk), lambda: pickle.loads(packed))
-    )
+    wire = len(pickle.dumps(chunk)) / chunk.size
     print(f"a step: {step * 1e6:,.0f} us of an actor, which holds {actor_bytes / 1e9:.2f} GB")
-    print(
-        f"on the wire: {raw:,.0f} bytes plain, {wire:,.0f} compressed, "
-        f"for {squeeze * 1e6:.1f} + {expand * 1e6:.1f} us"
-    )
-    print(f"which pays on a link slower than {8 * (raw - wire) / (squeeze + expand) / 1e9:.1f} Gbit/s")
+    print(f"on the wire: {wire:,.0f} bytes")
 
     shard = Host(small, WorkerId("replay", 0, 0), share_inline, inline=True).call
     shard("start")
-    insert = seconds(lambda: shard("insert", chunk, priorities), 100) / chunk.size + expand
+    insert = seconds(lambda: shard("insert", chunk, priorities), 100) / chunk.size
     count = config.block_size // config.replay.shards
     draw = shard("sample", count, None)
     feedback = Feedback(draw.keys, draw.masses, 1.0)
+    layout = small.layout
+    expand = seconds(lambda: joined([draw.chunk], layout.item, layout.spec.entries), 20) / count
     network = Network(plan.architecture)
     arrays = network.saver.to_arrays()
     with (
@@ -88,7 +81,8 @@ def main(env: str = "ALE/Pong-v5") -> None:
     load = seconds(lambda: network.saver.from_arrays(None, arrays), 20)
     print(
         f"a shard: {insert * 1e6:.1f} us an insert, "
-        f"{sample * 1e6:.1f} us and {sample_bytes:,.0f} bytes a sample"
+        f"{sample * 1e6:.1f} us and {sample_bytes:,.0f} bytes a sample, "
+        f"which takes the learner {expand * 1e6:.1f} us to expand"
     )
     print(
         f"a weight version: {weight_bytes / 1e6:.1f} MB, "
@@ -96,14 +90,15 @@ def main(env: str = "ALE/Pong-v5") -> None:
     )
 
     print(
-        "frames/s | actors | their memory | shards | replay | updates/s | chunks | weights | samples (Mbit/s)"
+        "frames/s | actors | their memory | shards | replay | cores to expand | updates/s | "
+        "chunks | weights | samples (Mbit/s)"
     )
     for frames in (10_000, 50_000, 250_000):
         steps = frames / FRAMES_PER_STEP
         samples = steps * config.replay.samples_per_insert
         updates = samples / config.agent.batch_size
         versions = updates / config.learner.publish_period_updates
-        actors = math.ceil(steps * (step + squeeze) / (1 - versions * load))
+        actors = math.ceil(steps * step / (1 - versions * load))
         shards = math.ceil((steps * insert + samples * sample) / SHARD_LOAD)
         traffic = (
             steps * wire,
@@ -115,7 +110,8 @@ def main(env: str = "ALE/Pong-v5") -> None:
             actors,
             f"{actors * actor_bytes / 1e9:.0f} GB",
             shards,
-            f"{memory / 1e9:.0f} GB",
+            f"{memory / 1e9:.1f} GB",
+            f"{samples * expand:.2f}",
         ]
         print(*cells, f"{updates:.0f}", *(f"{8 * each / 1e6:,.0f}" for each in traffic), sep=" | ")
 

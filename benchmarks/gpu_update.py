@@ -16,9 +16,9 @@ import numpy as np
 UPDATES, SECONDS = 4, 3
 
 
-def pixels(shape: tuple[int, ...], seed: int) -> np.ndarray:
+def pixels(batch: int) -> np.ndarray:
     """Made on both sides, since they would be most of the export's size."""
-    return np.random.default_rng(seed).integers(256, size=shape, dtype=np.uint8)
+    return np.random.default_rng(0).integers(256, size=(UPDATES * batch * 7, 84, 84), dtype=np.uint8)
 
 
 def export(folder: str, *batches: str) -> None:
@@ -29,8 +29,7 @@ def export(folder: str, *batches: str) -> None:
 
     from raybow.common.networks.network import Network
     from raybow.common.transitions import Transitions
-    from raybow.learner.blocks import BlockRunner
-    from raybow.learner.step import Batch
+    from raybow.learner.blocks import Block, BlockRunner
     from raybow.settings.resolve import resolve
 
     Path(folder).mkdir(parents=True, exist_ok=True)
@@ -45,12 +44,15 @@ def export(folder: str, *batches: str) -> None:
             network.head.bounds.assign([-10, 10])
             runner = BlockRunner(plan.config, network)
             runner.copy_to_target()
-            s_tm1, s_t = ({"observation": pixels((size, 4, 84, 84), seed)} for seed in (0, 1))
+            # Each transition has seven frames of its own, as at n = 3.
+            stacks = np.int32(7 * np.arange(size)[:, None] + np.arange(4))
             actions, rewards = np.int32(rng.integers(6, size=size)), np.float32(rng.integers(-1, 2, size))
-            transitions = Transitions(s_tm1, actions, rewards, np.full(size, 0.97, np.float32), s_t)
-            transitions = tf.nest.map_structure(lambda x: x.reshape(UPDATES, -1, *x.shape[1:]), transitions)
-            given = Batch(
-                transitions, np.ones((UPDATES, batch), np.float32), network.draw_noise(rng, UPDATES, 2)
+            transitions = Transitions(stacks, actions, rewards, np.full(size, 0.97, np.float32), stacks + 3)
+            given = Block(
+                {"observation": pixels(batch)},
+                {name: x.reshape(UPDATES, -1, *x.shape[1:]) for name, x in transitions._asdict().items()},
+                np.ones((UPDATES, batch), np.float32),
+                network.draw_noise(rng, UPDATES, 2),
             )
             block = tf.function(runner.whole_block, jit_compile=True, autograph=False)
             tensors = tf.nest.map_structure(tf.constant, given)
@@ -77,8 +79,7 @@ def run(folder: str) -> None:
     for file in sorted(Path(folder).glob("*.mlir"), key=lambda file: int(file.name.split("-")[0])):
         batch = int(file.name.split("-")[0])
         expected, *small = np.load(Path(folder, f"{batch}.npz")).values()
-        s_tm1, s_t = (pixels((UPDATES, batch, 4, 84, 84), seed) for seed in (0, 1))
-        inputs = [s_tm1, *small[:3], s_t, *small[3:]]
+        inputs = [pixels(batch), *small]
         state = jax.device_put(list(np.load(Path(folder, "state.npz")).values()))
         program = backend.compile_and_load(file.read_text(), [device], get_compile_options(1, 1))
         rates = []

@@ -25,11 +25,17 @@ def cartpole(keep: str | None = None) -> None:
 
 
 def atari() -> None:
-    with train("atari --env ALE/Pong-v5 --steps 26000") as run:
-        run.wait()
-        waiting = fmean(row["learner_wait_share"] for row in run.metrics("train")[:-1])
-        print(f"{run.rate('updates'):.1f} updates/s, the learner waits {waiting:.1%} of the time")
-        print(f"{run.status()['replay_bytes'] / 1_000_000:,.0f} bytes a transition")
+    rates: dict[str, list[float]] = {"true": [], "false": []}
+    for compress in ("true", "false", "false", "true"):
+        sizes = "--steps 6000 --set replay.min_size=2000 --set replay.capacity=50000 --set eval.episodes=1"
+        with train(f"atari {sizes} --set eval.max_episode_steps=10 --set replay.compress={compress}") as run:
+            run.wait()
+            rates[compress].append(run.rate("updates"))
+            waiting = fmean(row["learner_wait_share"] for row in run.metrics("train")[:-1])
+            print(
+                f"compress={compress}: {rates[compress][-1]:.1f} updates/s, the learner waits {waiting:.1%}"
+            )
+    print(f"{fmean(rates['true']) / fmean(rates['false']):.1%} of the rate is kept under compression")
 
 
 if __name__ == "__main__":

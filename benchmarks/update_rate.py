@@ -40,7 +40,15 @@ def main(preset: str, *assignments: str) -> None:
 
     rng = np.random.default_rng(0)
     batches = tf.nest.map_structure(lambda x: tf.cast(2 * rng.random(x.shape), x.dtype), runner.signature)
-    batches = batches._replace(noise=tf.constant(network.draw_noise(rng, updates, 2)))
+    room = len(next(iter(batches.frames.values())))
+    pointers = {
+        n: tf.cast(rng.integers(room, size=batches.items[n].shape), tf.int32)
+        for n in ("s", "s_tm1", "s_t")
+        if n in batches.items
+    }
+    batches = batches._replace(
+        items=batches.items | pointers, noise=tf.constant(network.draw_noise(rng, updates, 2))
+    )
     target_t, thread = runner.target_pass(batches, 0, updates), ThreadPoolExecutor(1)
 
     def side_by_side() -> None:

@@ -1,7 +1,7 @@
 """Steps per second of whole runs on environments that only wait, 20 ms a step.
 
 Usage: python benchmarks/waiting_envs.py batch     32 environments, in one actor and in two
-       python benchmarks/waiting_envs.py scaling   1 to 16 actors, with one environment each
+       python benchmarks/waiting_envs.py scaling   1 to 32 actors, with one environment each
        python benchmarks/waiting_envs.py delay     4 actors on another host, near and 5 ms away (needs root)
 """
 
@@ -16,10 +16,10 @@ import gymnasium
 import numpy as np
 
 ENV = f"--env {Path(__file__).absolute()}:Waiting --set eval.max_episode_steps=100"
-# So little learning that two cores are enough for it and for 16 actors.
+# So little learning that two cores are enough for it and for 32 actors.
 LIGHT = f"{ENV} --steps 1e9 --set replay.min_size=100 --set replay.samples_per_insert=4"
 LIGHT += " --set eval.period_steps=1e9"
-MEASURED_SECONDS = 15
+MEASURED_SECONDS = 10
 
 
 class Waiting(gymnasium.Env):
@@ -40,9 +40,9 @@ class Waiting(gymnasium.Env):
         return self._states[self._time], reward, False, self._time == 200, {}
 
 
-def steady_rate(status: Callable[[], dict], workers: int) -> float:
-    """The slope of the steps over time, once all workers are up and learning has begun."""
-    while sum(worker["ready"] for worker in status()["workers"]) < workers or not status()["updates"]:
+def steady_rate(status: Callable[[], dict], workers: int, counter: str = "updates") -> float:
+    """The slope of the steps over time, once all workers are up and that counter has begun to count."""
+    while sum(worker["ready"] for worker in status()["workers"]) < workers or not status()[counter]:
         time.sleep(0.2)
     time.sleep(2)
     points = set()
@@ -65,7 +65,7 @@ def scaling() -> None:
     from runs import train
 
     rates = {}
-    for actors in (1, 2, 4, 8, 16):
+    for actors in (1, 4, 16, 32):
         with train(f"{LIGHT} --actors {actors} --set actors.envs_per_actor=1") as run:
             rates[actors] = steady_rate(run.status, actors + 3)
         print(f"{actors}: {rates[actors]:,.1f} steps/s, {rates[actors] / actors / rates[1]:.1%} of linear")

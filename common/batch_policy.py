@@ -10,6 +10,9 @@ from raybow.common.networks.network import Network, Stacks
 from raybow.common.networks.readouts.base import Legal
 from raybow.common.specs.env_spec import MASK, Observations
 
+# One draw for all streams halves the matrix products. Each stream still gets a fresh one at each step.
+_STREAMS_THAT_SHARE_NOISE = 256
+
 
 class State(NamedTuple):
     """What a policy carries from step to step."""
@@ -60,9 +63,10 @@ class BatchPolicy:
         self._depth, self._inputs = architecture.frame_stack, [entry.name for entry in spec.inputs]
         self._no_mask = np.zeros((size, network.mask_format.size), bool)
         self._no_memory = np.zeros((size, architecture.state_size), np.float32)
+        self.noise_shape = (size,) if size < _STREAMS_THAT_SHARE_NOISE else ()
         remembers = bool(architecture.memory)
         exploration = (
-            tf.TensorSpec([size, network.noise_size]),
+            tf.TensorSpec([*self.noise_shape, network.noise_size]),
             tf.TensorSpec([size, *spec.actions.shape], "int32"),
         )
         signature = (
@@ -76,14 +80,14 @@ class BatchPolicy:
             return decide(network, stacks, mask, memory[0] if remembers else None, *exploration)
 
         self._decide = network.trace(traced, *signature)
-        self._decide(*tf.nest.map_structure(lambda each: tf.zeros(each.shape, each.dtype), signature))
+        self._decide(*tf.nest.map_structure(lambda each: np.zeros(each.shape, each.dtype.name), signature))
 
     def step(
         self, observation: Observations, first: np.ndarray, state: State | None, *exploration: np.ndarray
     ) -> tuple[Decision, State]:
         """`first [N]` marks the streams that start an episode, and a state of `None` that all do.
 
-        An exploring policy also takes a draw of the network's noise for each stream, and the numbers that it
+        An exploring policy also takes `noise_shape` draws of the network's noise, and the numbers that it
         is forced to play, with -1 where it is free.
         """
         memory = None if state is None else state.memory

@@ -7,7 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 
 from raybow.common.specs.actions import DEFAULT_BINS
 
-BUILT_IN_TORSOS = ("auto", "mlp", "minatar", "nature", "impala")
+BUILT_IN_TORSOS = ("auto", "mlp", "minatar", "nature", "impala", "btr")
 MOST_ACTORS = 4096
 
 
@@ -154,6 +154,8 @@ class ReplayConfig(Section):
     """A new transition gets the recent maximum, or its loss as the actor computes it."""
     shards: Count = 1
     """Replay processes."""
+    compress: bool | Auto = "auto"
+    """Compress observations without loss: in memory, on the wire and in checkpoints. `auto`: images only."""
 
     @property
     def shard_capacity(self) -> int:
@@ -164,7 +166,7 @@ class NetworkConfig(Section):
     hidden: Sizes = (128, 128)
     """Sizes of the dense layers after the torso."""
     torso: str = "auto"
-    """`mlp`, `minatar`, `nature`, `impala`, `file.py:name`, or `auto` to go by each entry's shape."""
+    """`mlp`, `minatar`, `nature`, `impala`, `btr`, `file.py:name`, or `auto` to go by each entry's shape."""
     memory: Annotated[Natural, Field(le=4096)] = 0
     """The size of the recurrent state, such as 128, for a simulator that does not show everything."""
     pooled_features: bool = False
@@ -195,6 +197,8 @@ class ActorsConfig(Section):
     """Steps of each environment that travel to the replay together."""
     concurrent: bool | Auto = "auto"
     """Step an actor's environments on threads. `auto` does so if they mostly wait."""
+    gpu: bool = False
+    """Run the network of actors and the evaluator on their share of a GPU, `actors.resources.GPU`."""
 
     @field_validator("resources")
     @classmethod
@@ -210,6 +214,12 @@ class ActorsConfig(Section):
         if resources.get("CPU") == 0:
             raise ValueError("an actor needs a share of a CPU, such as 0.1")
         return resources
+
+    @model_validator(mode="after")
+    def _has_its_gpu(self) -> Self:
+        if self.gpu and not self.resources.get("GPU"):
+            raise ValueError("actors.gpu=true needs a share of a GPU, such as actors.resources.GPU=0.1")
+        return self
 
     @property
     def threads(self) -> bool | None:
@@ -232,7 +242,7 @@ class LearnerConfig(Section):
     precision: Literal["float32", "bfloat16", "auto"] = "auto"
     """Of the learner's convolutions and hidden products. `auto`: bfloat16 for large images, if native."""
     gpu: bool | Auto = "auto"
-    """Ask Ray for a GPU to learn on. `auto` does so if there is one."""
+    """Learn on a GPU, or fail and say why. `auto` does so if there is one."""
     gpu_share: float = Field(default=1.0, ge=1e-3, le=1)
     """How much of that GPU the learner reserves. Less than 1 leaves room for actors that render."""
 
@@ -280,6 +290,8 @@ class ClusterConfig(Section):
     """How long a run waits at its start for room for the learner, the shards, the evaluator and one actor."""
     ship_files: bool = True
     """Send the folder of the environment's file to the other nodes. Off: every node has it at that path."""
+    autoscale: bool = False
+    """Ask the cluster's autoscaler for nodes, which cost money, for the workers that have no room."""
 
 
 class StopConfig(Section):

@@ -12,10 +12,12 @@ from raybow.common.transitions import Transitions, transition_spec
 class ItemKind(NamedTuple):
     spec: ItemSpec
     batch: Any
-    """The named tuple for a sample. It has `of`, the rewards `r_t`, and the `observations` to scale by."""
+    """The named tuple for items that are spelt out. It has `of`, and the rewards `r_t`."""
+    observed: str
+    """The field whose frame stacks the inputs are scaled by."""
 
 
 def item_kind(config: Config, spec: EnvSpec) -> ItemKind:
     if config.network.memory:
-        return ItemKind(sequence_spec(config, spec.actions.shape), Sequences)
-    return ItemKind(transition_spec(config, spec.actions.shape), Transitions)
+        return ItemKind(sequence_spec(config, spec.actions.shape), Sequences, "s")
+    return ItemKind(transition_spec(config, spec.actions.shape), Transitions, "s_tm1")

@@ -1,5 +1,6 @@
 """The weights and snapshots that cross between processes."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -35,7 +36,7 @@ class SharedWeights(Protocol):
         """Raises `WorkerLost` if the weights died with the learner that made them."""
 
 
-def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+def prefixed(prefix: str, arrays: Mapping[str, Any]) -> Arrays:
     return {prefix + name: array for name, array in arrays.items()}
 
 

@@ -25,10 +25,6 @@ class Sequences(NamedTuple):
     def of(cls, sample: Arrays) -> Self:
         return cls(under("s/", sample), *(sample[name] for name in cls._fields[1:]))
 
-    @property
-    def observations(self) -> dict[str, Any]:
-        return {name: x.reshape(-1, *x.shape[2:]) for name, x in self.s.items()}
-
 
 def sequence_spec(config: Config, action_shape: tuple[int, ...] = ()) -> ItemSpec:
     agent, stack = config.agent, config.env.frame_stack
@@ -44,4 +40,4 @@ def sequence_spec(config: Config, action_shape: tuple[int, ...] = ()) -> ItemSpe
     }
     # Within a chunk, sequences share their frames. Its last ones reach into the next chunk's.
     period, items = agent.sequence_period_steps, config.sequences_per_chunk
-    return ItemSpec(fields, period + (seen - period + stack - 1) / items, period)
+    return ItemSpec(fields, period + (seen - period + stack - 1) / items, seen + stack - 1, period)

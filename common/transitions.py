@@ -21,16 +21,11 @@ class Transitions(NamedTuple):
         numbers = sample["a_tm1"], sample["r_t"], sample["discount_t"]
         return cls(under("s_tm1/", sample), *numbers, under("s_t/", sample))
 
-    @property
-    def observations(self) -> dict[str, Any]:
-        return self.s_tm1
-
 
 def transition_spec(config: Config, action_shape: tuple[int, ...] = ()) -> ItemSpec:
     stack, number = Field((config.env.frame_stack,), "int32", frames=True), Field((), "float32")
     action = Field(action_shape, "int32")
     fields = {"s_tm1": stack, "a_tm1": action, "r_t": number, "discount_t": number, "s_t": stack}
+    depth, n_step = config.env.frame_stack, config.agent.n_step
     # A chunk repeats the frames that its first stacks and last returns reach into.
-    return ItemSpec(
-        fields, 1 + (config.env.frame_stack - 1 + config.agent.n_step) / config.actors.chunk_steps
-    )
+    return ItemSpec(fields, 1 + (depth - 1 + n_step) / config.actors.chunk_steps, depth + min(depth, n_step))

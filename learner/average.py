@@ -25,4 +25,4 @@ class WeightAverage:
 
     def follow(self, new_updates: int, all_updates: int) -> None:
         # A young run looks back over a tenth of its updates at most, or the first weights would linger.
-        self._move(np.float32(new_updates / max(new_updates, min(self._horizon, all_updates / 10))))
+        self._move(np.float32(new_updates / max(new_updates, min(self._horizon, all_updates / 10), 1)))

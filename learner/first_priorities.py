@@ -26,6 +26,8 @@ def priority_function(network: Network, kind: ItemKind) -> Callable[[Chunk], np.
         return objective.loss(rainbow, apply, items, weights, objective.target_pass(apply, items)).priorities
 
     compiled = Traced(priorities, signature(kind, network, None), tf.TensorSpec([None]))
-    return lambda chunk: compiled(kind.batch.of(chunk.as_sample(kind.spec)), np.ones(chunk.size, np.float32))[
-        0
-    ].numpy()
+
+    def of_chunk(chunk: Chunk) -> np.ndarray:
+        return compiled(kind.batch.of(chunk.spelt_out(kind.spec)), np.ones(chunk.size, np.float32))[0].numpy()
+
+    return of_chunk

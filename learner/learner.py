@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,8 +13,9 @@ from raybow.common.item_kinds import item_kind
 from raybow.common.messages import Arrays, SharedWeights, Snapshot, Weights, prefixed, under
 from raybow.common.networks.network import Network
 from raybow.common.saver import GlobalVariableSaver
+from raybow.common.specs.env_spec import Observations
 from raybow.learner.average import WeightAverage
-from raybow.learner.batch_source import BatchSource, Block
+from raybow.learner.batch_source import BatchSource, Fetched
 from raybow.learner.blocks import BlockRunner, Outcome
 from raybow.learner.loop import Loop
 from raybow.learner.protocol import POLICY, LearnReport
@@ -52,7 +53,7 @@ class Learner:
         self._returns = np.zeros(2)  # the lowest and the highest n-step return seen
         self._warm = False
         self._published = self._weights(self._network.saver)
-        self._block: Block
+        self._block: Fetched
         self._outcome: Outcome
         self._for_evaluator: SharedWeights | None = None
 
@@ -61,6 +62,7 @@ class Learner:
         self._loop.add_phase("train", self._train, steps=max(1, round(turn)), report_every=1)
         self._loop.add_phase("eval", self._hand_over, steps=1)
         self._runner.compile()
+        self._average.follow(0, 1)
 
     @property
     def device(self) -> str:
@@ -129,12 +131,12 @@ class Learner:
     def _train(self) -> tuple[bool, np.ndarray, None]:
         """The train phase's iteration: one block, split wherever the target network is due."""
         sample, batches, target_t = self._block
-        items = self._kind.batch.of(sample.items)
-        r_t = items.r_t
+        frames, items = sample.chunk
+        r_t, stacks = items["r_t"], items[self._kind.observed]
         if self._config.game.kind == "minimax":  # What one seat wins, the other loses.
             r_t = np.concatenate([r_t, -r_t])
         self._returns = np.array([min(self._returns[0], r_t.min()), max(self._returns[1], r_t.max())], float)
-        self._network.adapt(items.observations)
+        self._network.adapt(cast(Observations, frames), stacks.reshape(-1, stacks.shape[-1]))
         if not self._updates:
             self._fit_support(self._network.head.bounds.numpy() * self._warm, pressure=np.zeros(2))
             self._runner.copy_to_target()

@@ -177,7 +177,7 @@ def plan_run(
     recipe = None if config is None else os.fspath(config)
     plan = resolve(recipe, env, overrides, resumed=resumed, processes="one" if inline else "many")
     if not is_cluster(address):
-        fit.require_memory(plan.config, plan.spec)
+        fit.require_memory(plan.config, plan.replay_bytes)
     return plan
 
 

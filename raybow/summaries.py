@@ -10,9 +10,9 @@ import numpy as np
 
 from raybow.actors.envs.check import CheckReport
 from raybow.common.specs.env_spec import EnvSpec
+from raybow.common.utils.memory import size_text
 from raybow.progress import duration, number
 from raybow.results.evaluation import Score, SeatScore
-from raybow.settings.fit import replay_bytes, size_text
 from raybow.settings.resolve import Plan
 
 
@@ -137,7 +137,7 @@ def _check_rows(report: CheckReport, plan: Plan | None) -> Iterator[tuple[str, s
     else:
         yield "episodes", "none ended"
     if plan is not None:
-        needed = size_text(replay_bytes(plan.config, plan.spec))
+        needed = size_text(plan.replay_bytes)
         yield "replay memory", f"{needed} for a replay.capacity of {plan.config.replay.capacity:,}"
         yield from (("warning", warning) for warning in plan.warnings)
         yield from (("note", note) for note in plan.notes)

@@ -5,10 +5,11 @@ from concurrent.futures import Future, wait
 from typing import NamedTuple
 
 import numpy as np
-import tree
 
-from raybow.common.messages import Arrays, WorkerLost
+from raybow.common.items import Chunk, joined
+from raybow.common.messages import WorkerLost
 from raybow.common.remote import Remote
+from raybow.replay.layout import Layout
 from raybow.replay.protocol import Draw, Feedback, ShardRole
 
 Shards = Mapping[int, Remote[ShardRole]]
@@ -16,7 +17,7 @@ Shards = Mapping[int, Remote[ShardRole]]
 
 
 class Sample(NamedTuple):
-    items: Arrays
+    chunk: Chunk  # not compressed, with as many rows of frames as its items could ever need
     probabilities: np.ndarray  # with which each item was really drawn
     shards: np.ndarray
     keys: np.ndarray
@@ -29,7 +30,8 @@ class Sampler:
     times its share of that shard's mass. A shard that is dead or silent is left out until it answers again.
     """
 
-    def __init__(self, rng: np.random.Generator, timeout_seconds: float) -> None:
+    def __init__(self, layout: Layout, rng: np.random.Generator, timeout_seconds: float) -> None:
+        self._layout = layout
         self.rng = rng
         self.masses: dict[int, float] = {}
         self._timeout_seconds = timeout_seconds
@@ -74,24 +76,19 @@ class Sampler:
         return draws
 
     def _merge(self, draws: dict[int, Draw], shares: dict[int, float]) -> Sample:
+        drawn = {index: draw for index, draw in draws.items() if len(draw.keys)}
         parts = [
-            Sample(d.items, shares[index] * d.masses / d.total_mass, np.full(len(d.keys), index), d.keys)
-            for index, d in draws.items()
-            if d.items is not None
+            (shares[index] * d.masses / d.total_mass, np.full(len(d.keys), index), d.keys)
+            for index, d in drawn.items()
         ]
-        if len(parts) == 1:
-            return parts[0]
-        # Shuffled, so that every batch of a block is a fair sample of all shards.
-        order = self.rng.permutation(sum(len(part.keys) for part in parts))
-        places = np.split(order, np.cumsum([len(part.keys) for part in parts[:-1]]))
-
-        def mix(*arrays: np.ndarray) -> np.ndarray:
-            mixed = np.empty((len(order), *arrays[0].shape[1:]), arrays[0].dtype)
-            for place, array in zip(places, arrays, strict=True):
-                mixed[place] = array
-            return mixed
-
-        return tree.map_structure(mix, *parts)
+        facts, item = list(map(np.concatenate, zip(*parts, strict=True))), self._layout.item
+        chunks, count = [draw.chunk for draw in drawn.values() if draw.chunk], len(facts[0])
+        frames, items = joined(chunks, item, self._layout.spec.entries, count * item.most_frames)
+        # Shuffled, so that every batch of a block is a fair sample of all shards. No frame moves for that.
+        order = self.rng.permutation(count) if len(drawn) > 1 else slice(None)
+        return Sample(
+            Chunk(frames, {name: x[order] for name, x in items.items()}), *(x[order] for x in facts)
+        )
 
 
 def feedback_for(

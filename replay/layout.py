@@ -1,15 +1,24 @@
-"""How many rows a shard needs, and what they cost in memory."""
+"""How many rows a shard needs, which entries it compresses, and what that costs in memory."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple, Self
+
+import numpy as np
 
 from raybow.common.config import Config
 from raybow.common.item_kinds import item_kind
 from raybow.common.items import ItemSpec
-from raybow.common.specs.env_spec import EnvSpec
+from raybow.common.networks.architecture import as_image
+from raybow.common.specs.env_spec import Entry, EnvSpec
 
 _SMALL_FRAME_BYTES = 1024
+_LEAST_BYTES_TO_COMPRESS = 64
 _TREE_BYTES = 9
+# Of a compressed frame: TensorFlow's string, the allocator's rounding, and our note of its size.
+STRING_BYTES = 24 + 24 + 4
+# A game's later screens are busier than those that random play reaches.
+_MARGIN = 2
 
 
 class Layout(NamedTuple):
@@ -17,15 +26,25 @@ class Layout(NamedTuple):
     item: ItemSpec
     items: int
     frames: int
+    compressed: Mapping[str, int] = {}
+    """The entries that are, each with the bytes that one of its frames is expected to take at most."""
+    least_items: int = 0
+    """Where memory runs short, a shard that cannot hold so many is of no use."""
 
     @classmethod
-    def of_shard(cls, config: Config, spec: EnvSpec) -> Self:
+    def of_shard(cls, config: Config, spec: EnvSpec, shrinkage: Mapping[str, float] = {}) -> Self:
+        """`shrinkage` gives the share of its size that an entry was seen to keep. By default it keeps all."""
         item = item_kind(config, spec).spec
         items = config.replay.shard_capacity // item.steps
         # An episode's last observation starts no item. Small frames get room for one per step. Large ones
         # get room for episodes of 50 steps; with shorter ones the shard holds fewer items.
         ends = 2 if spec.frame_bytes <= _SMALL_FRAME_BYTES else 1.02
-        return cls(spec, item, items, math.ceil(items * item.frames_per_item * ends))
+        compressed = {
+            entry.name: math.ceil(_bytes(entry) * min(1, _MARGIN * shrinkage.get(entry.name, 1)))
+            for entry in compressed_entries(config, spec)
+        }
+        least = config.replay.min_size // config.replay.shards // item.steps
+        return cls(spec, item, items, math.ceil(items * item.frames_per_item * ends), compressed, least)
 
     @property
     def words(self) -> int:
@@ -33,5 +52,22 @@ class Layout(NamedTuple):
         return sum(math.prod(field.shape) for field in self.item.fields.values())
 
     @property
+    def fixed_bytes(self) -> int:
+        """What a shard takes at its start. Compressed frames come on top."""
+        frame = sum(STRING_BYTES if e.name in self.compressed else _bytes(e) for e in self.spec.entries)
+        return self.frames * frame + self.items * (4 * self.words + _TREE_BYTES)
+
+    @property
     def bytes(self) -> int:
-        return self.frames * self.spec.frame_bytes + self.items * (4 * self.words + _TREE_BYTES)
+        """What a full shard is expected to take."""
+        return self.fixed_bytes + self.frames * sum(self.compressed.values())
+
+
+def compressed_entries(config: Config, spec: EnvSpec) -> list[Entry]:
+    if config.replay.compress == "auto":
+        return [entry for entry in spec.inputs if as_image(entry) and _bytes(entry) >= _SMALL_FRAME_BYTES]
+    return [e for e in spec.entries if config.replay.compress and _bytes(e) >= _LEAST_BYTES_TO_COMPRESS]
+
+
+def _bytes(entry: Entry) -> int:
+    return entry.size * np.dtype(entry.dtype).itemsize

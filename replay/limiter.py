@@ -22,6 +22,11 @@ class RateLimiter:
         """However many actors there are, they must not overwrite what the learner has had no turn at."""
 
     @property
+    def most_ahead(self) -> float:
+        """The same in transitions."""
+        return self.most_slack / self._ratio
+
+    @property
     def missing(self) -> int:
         """Transitions that the replay lacks before learning may start."""
         return max(0, self._min_size - self._total_received)

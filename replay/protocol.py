@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from raybow.common.items import Chunk
-from raybow.common.messages import Arrays, Snapshot
+from raybow.common.messages import Snapshot
 
 
 class Feedback(NamedTuple):
@@ -17,12 +17,12 @@ class Feedback(NamedTuple):
 
 
 class Draw(NamedTuple):
-    """Items from one shard. They are `None` if none was asked for, or the shard is empty."""
+    """Items from one shard. Their chunk is `None` if none was asked for, or the shard is empty."""
 
     total_mass: float
     keys: np.ndarray
     masses: np.ndarray
-    items: Arrays | None
+    chunk: Chunk | None
 
 
 class StoredChunk(NamedTuple):
@@ -41,6 +41,7 @@ class ShardStats(NamedTuple):
     priority_updates: int
     stale_priorities: int
     busy_seconds: float
+    short_of_memory: bool = False  # so that it holds fewer steps than its capacity
 
 
 class ShardRole(Protocol):

@@ -1,15 +1,17 @@
 """One shard of the replay: storage, a priority tree over it, and keys that tie the two together."""
 
-import contextlib
+import math
 import secrets
 import time
-from collections.abc import Iterator
 
 import numpy as np
 
+from raybow.common.errors import RunError
 from raybow.common.items import Chunk
 from raybow.common.messages import Snapshot
 from raybow.common.utils import seeding
+from raybow.common.utils.memory import size_text
+from raybow.replay.budget import MemoryBudget
 from raybow.replay.layout import Layout
 from raybow.replay.protocol import Draw, Feedback, ShardStats, StoredChunk
 from raybow.replay.storage import Storage
@@ -17,6 +19,16 @@ from raybow.replay.tree import SumTree
 
 _POSITION_BITS = 44
 _LOWEST_PRIORITY = 1e-12
+
+
+class _Stopwatch:
+    seconds = 0.0
+
+    def __enter__(self) -> None:
+        self.seconds -= time.monotonic()
+
+    def __exit__(self, *_: object) -> None:
+        self.seconds += time.monotonic()
 
 
 class Shard:
@@ -36,17 +48,18 @@ class Shard:
         self._rng = seeding.generator(seed, "shard", index, incarnation)
         self._first_priority = 1.0
         self._sampled = self._updated = self._stale = 0
-        self._busy_seconds = 0.0
+        self._busy = _Stopwatch()
+        self.budget, self._shrunk = MemoryBudget(), False
 
     def insert(self, chunk: Chunk, priorities: np.ndarray | None = None) -> None:
-        with self._timed():
+        with self._busy:
             if priorities is None:
                 priorities = np.full(chunk.size, self._first_priority)
             self._store(StoredChunk(secrets.randbits(63), chunk, self._masses(priorities)))
 
     def sample(self, count: int, feedback: Feedback | None = None) -> Draw:
         """Applies the feedback, then draws with replacement in proportion to mass."""
-        with self._timed():
+        with self._busy:
             if feedback is not None:
                 self._update(feedback)
             if not count or not self._storage.extents:
@@ -60,7 +73,7 @@ class Shard:
         steps = self._layout.item.steps
         size, received = steps * (self._storage.end - self._storage.start), steps * self._storage.end
         counts = self._sampled, self._updated, self._stale
-        return ShardStats(size, received, self._layout.bytes, *counts, self._busy_seconds)
+        return ShardStats(size, received, self._storage.bytes, *counts, self._busy.seconds, self._shrunk)
 
     def snapshot(self) -> Snapshot:
         """Which chunks are here, oldest first, and their masses. `export` gives their content."""
@@ -72,7 +85,8 @@ class Shard:
             "rng": self._rng.bit_generator.state,
             "first_priority": self._first_priority,
         }
-        values["chunk_bytes"] = int(extents[:, 4].max(initial=1)) * self._layout.spec.frame_bytes
+        held = storage.compressed_bytes + self._layout.fixed_bytes * len(masses) / self._layout.items
+        values["chunk_bytes"] = math.ceil(held / max(1, len(extents))) or 1
         return Snapshot(values, {"ids": extents[:, 0], "sizes": extents[:, 2], "masses": masses})
 
     def export(self, ids: list[int]) -> dict[int, Chunk]:
@@ -93,23 +107,27 @@ class Shard:
             if self._storage.fits(stored.chunk):  # The shard may have become smaller than an old chunk.
                 self._store(stored)
 
-    @contextlib.contextmanager
-    def _timed(self) -> Iterator[None]:
-        started = time.monotonic()
-        yield
-        self._busy_seconds += time.monotonic() - started
-
     def _store(self, stored: StoredChunk) -> None:
         storage = self._storage
         start, end = storage.start, storage.end
         storage.append(stored.id, stored.chunk)
-        self._tree.set(storage.rows(start, storage.start), 0.0)
+        shrinking = False
+        while not self.budget.allows(storage.compressed_bytes) and len(storage.extents) > 1:
+            storage.evict()
+            self._shrunk = shrinking = True
+        if storage.start > start:
+            self._tree.set(storage.rows(start, storage.start), 0.0)
         self._tree.set(storage.rows(end, storage.end), stored.masses)
+        if shrinking and storage.end - storage.start < self._layout.least_items:
+            raise RunError(
+                f"This machine's memory is nearly full, and the {size_text(storage.bytes)} that a shard has "
+                "got do not even hold replay.min_size. Free some memory, or make the observations smaller."
+            )
 
     def _update(self, feedback: Feedback) -> None:
         positions = feedback.keys - self._first_key
         live = (positions >= self._storage.start) & (positions < self._storage.end)
-        rows = positions[live] % self._layout.items
+        rows = self._storage.rows_at(positions[live])
         self._tree.set(rows, self._masses(feedback.priorities[live]))
         self._first_priority = feedback.first_priority
         self._updated += len(rows)

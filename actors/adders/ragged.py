@@ -9,14 +9,17 @@ from raybow.actors.adders import Adder
 from raybow.actors.envs.protocol import Steps
 from raybow.common.items import Chunk, ItemSpec, joined
 from raybow.common.messages import Arrays, prefixed, under
+from raybow.common.specs.env_spec import EnvSpec
 
 
 class RaggedAdder:
     """Gives each stream an adder of its own, and joins what they cut."""
 
-    def __init__(self, make: Callable[[], Adder], item: ItemSpec, pieces_per_chunk: int) -> None:
+    def __init__(
+        self, make: Callable[[], Adder], item: ItemSpec, spec: EnvSpec, pieces_per_chunk: int
+    ) -> None:
         self._adders: dict[int, Adder] = defaultdict(make)
-        self._item, self._pieces_per_chunk = item, pieces_per_chunk
+        self._item, self._entries, self._pieces_per_chunk = item, spec.entries, pieces_per_chunk
         self._pieces: list[Chunk] = []
 
     def add(
@@ -30,7 +33,7 @@ class RaggedAdder:
     def take(self) -> Chunk | None:
         if len(self._pieces) < self._pieces_per_chunk:
             return None
-        chunk = joined(self._pieces[: self._pieces_per_chunk], self._item)
+        chunk = joined(self._pieces[: self._pieces_per_chunk], self._item, self._entries)
         del self._pieces[: self._pieces_per_chunk]
         return chunk
 

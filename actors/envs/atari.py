@@ -13,6 +13,7 @@ from raybow.actors.envs.factory import check_names
 from raybow.actors.envs.protocol import FIRST, LAST, MID, Steps
 from raybow.common.errors import UsageError
 from raybow.common.specs.env_spec import EnvSpec
+from raybow.common.utils import heartbeat
 
 # What `env.kwargs` may change. ale-py's own defaults differ in sticky actions, no-ops, fire and clipping.
 OPTIONS: dict[str, Any] = {
@@ -88,6 +89,7 @@ class AtariBatch:
         ignored = first if active is None else first | ~active
         played = np.where(ignored, 0, actions).astype(np.int32)
         frames, rewards, terminated, _, info = self._games.step(played)
+        heartbeat.beat()
         if self._cut.any():
             fresh, fresh_info = self._games.reset(options={"reset_mask": self._cut})
             frames[self._cut], info["lives"][self._cut] = fresh[self._cut], fresh_info["lives"][self._cut]

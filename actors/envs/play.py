@@ -18,6 +18,7 @@ from raybow.actors.envs.reading import read_spec
 from raybow.actors.envs.source import EnvSource
 from raybow.actors.envs.wrappers import layers
 from raybow.actors.games.watch import GameWatch
+from raybow.common.compression import Compressed
 from raybow.common.errors import UsageError
 from raybow.common.specs.action_masks import BadMask, JointMask, MaskForm
 from raybow.common.specs.env_spec import MASK, EnvSpec, holds
@@ -67,6 +68,8 @@ class RandomPlay:
         """Counting those that have not ended."""
         self.paid_early = False
         """Whether a step paid that did not end its episode."""
+        self.shrinkage: dict[str, list[float]] = {entry.name: [] for entry in self.declared.inputs}
+        """Of the first stream's frames, the share of their size that they keep under compression."""
         self._lengths = np.zeros(self.simulator.size, int)
         self._rng = np.random.default_rng(0)
 
@@ -150,6 +153,9 @@ class RandomPlay:
                     self.unfit[entry.name] = float(
                         values.flat[np.abs(values.astype(dtype) - values).argmax()]
                     )
+            with np.errstate(all="ignore"):
+                frame = values[:1].astype(np.float32 if entry.name in self.unfit else entry.dtype)
+            self.shrinkage[entry.name].append(Compressed.of(frame).data.size / max(1, frame.nbytes))
         parts = {repr(name): array for name, array in steps.observation.items()}
         parts |= {"reward": steps.reward, "end of the episode": np.array([steps.step_type, steps.discount])}
         self.trace.append({name: hashlib.sha1(array.tobytes()).digest() for name, array in parts.items()})

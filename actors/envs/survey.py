@@ -5,6 +5,7 @@ import dataclasses
 import time
 from collections.abc import Generator
 from dataclasses import dataclass
+from statistics import fmean
 
 import dm_env
 
@@ -48,6 +49,8 @@ class Survey:
     """It is slow to start, and its steps mostly wait."""
     longest_episode: int
     """Counting those that had not ended. In a game, in the moves of one seat."""
+    shrinkage: dict[str, float]
+    """By entry, the share of their size that its frames keep under compression."""
     game: GameTraits | None = None
     sharing: str | None = None
     """How instances in one process disturb each other, if they do."""
@@ -131,6 +134,7 @@ def _findings(source: EnvSource, play: RandomPlay, statistics_before: dict[str, 
         is_maze=_may_be_a_maze(play) and play.longest_episode >= _LONG_EPISODE_STEPS,
         waits=play.waits,
         longest_episode=(play.watch or play).longest_episode,
+        shrinkage={name: fmean(shares) for name, shares in play.shrinkage.items()},
         game=play.watch.traits() if play.watch else None,
     )
 

@@ -12,7 +12,8 @@ class SeatedPolicy:
         architecture = network.architecture
         self._policy = BatchPolicy(network, games, exploring=True)
         self._rows, self._core = np.arange(games), architecture.memory
-        self._no_noise = np.zeros((games, network.noise_size), np.float32)
+        self.noise_shape = self._policy.noise_shape
+        self._no_noise = np.zeros((*self.noise_shape, network.noise_size), np.float32)
         self._memory = np.zeros((games, seats, architecture.state_size), np.float32)
         self._stacks = {
             entry.name: np.zeros((games, seats, architecture.frame_stack, *entry.shape), entry.dtype)

@@ -104,7 +104,7 @@ class SelfPlay:
         forced, learnt = self._exploration.choose(rng, progress, legal, turns, self._playing)
         if self._past:
             forced = self._past.force(rng, steps, turns, first, forced)
-        noise = self._network.draw_noise(rng, self._envs.size)
+        noise = self._network.draw_noise(rng, *self._policy.noise_shape)
         decision = self._policy.step(observation, turns.seat, first, forced, noise)
         actions, explored = decision.actions.numpy(), decision.explored.numpy()
         cores = self._policy.cores(turns.seat)

@@ -41,7 +41,7 @@ def raybow(capacity: int, frame: np.ndarray, stack: int) -> Round:
         return Chunk(frames, Transitions(rows, np.zeros(size, np.int32), ones, ones, rows + 1)._asdict())
 
     spec = EnvSpec.from_dm_env(specs.Array(frame.shape, frame.dtype), specs.DiscreteArray(2))
-    item = transition_spec(to_config({"env.id": "none", "env.frame_stack": stack}))
+    item = transition_spec(to_config({"env.id": "none", "env.frame_stack": stack, "agent.n_step": 1}))
     frames = capacity * (INSERTED + stack) // INSERTED
     shard, small, large = (
         Shard(Layout(spec, item, capacity, frames), 0.5, 0, 0, 0),
@@ -56,6 +56,8 @@ def raybow(capacity: int, frame: np.ndarray, stack: int) -> Round:
         nonlocal feedback
         shard.insert(small)
         draw = shard.sample(SAMPLED, feedback)
+        if stack > 1:  # The learner's device would do this, but cpprb hands out whole stacks.
+            draw.chunk.spelt_out(item)
         importance_weights(draw.masses[None], 0.4)
         feedback = Feedback(draw.keys, priorities, 1.0)
 

@@ -9,7 +9,7 @@ from raybow.common.config import BUILT_IN_TORSOS, Config
 from raybow.common.errors import UsageError
 from raybow.common.specs.env_spec import Entry, EnvSpec
 
-_SMALLEST_SIDE = {"minatar": 3, "nature": 36, "impala": 3}
+_SMALLEST_SIDE = {"minatar": 3, "nature": 36, "impala": 3, "btr": 3}
 _LARGEST_SIDE = 128
 _SMALLEST_GREY_IMAGE = 16
 
@@ -111,7 +111,7 @@ class Architecture(BaseModel):
 
     @property
     def large_convolutions(self) -> bool:
-        return any(self.torso_of(entry) in ("nature", "impala") for entry in self.spec.inputs)
+        return any(self.torso_of(entry) in ("nature", "impala", "btr") for entry in self.spec.inputs)
 
 
 def _require_channel(architecture: Architecture, channel: int) -> None:

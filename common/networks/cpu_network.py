@@ -3,14 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-import tensorflow as tf
-
 from raybow.common.messages import Arrays
 from raybow.common.networks.architecture import Architecture
 from raybow.common.networks.network import Network
-from raybow.common.tensorflow.calls import Traced
-
-_CPU = "/device:CPU:0"
+from raybow.common.tensorflow.calls import Traced, on_the_cpu
 
 
 class CpuNetwork(Network):
@@ -21,16 +17,10 @@ class CpuNetwork(Network):
     """
 
     def __init__(self, architecture: Architecture, arrays: Arrays) -> None:
-        with tf.device(_CPU):
+        with on_the_cpu():
             super().__init__(architecture)
             self.saver.from_arrays(None, arrays)
 
     def trace(self, function: Callable[..., Any], *signature: Any) -> Traced:
-        with tf.device(_CPU):
-            return _TracedForCpu(function, *signature, jit=self.all_in_xla)
-
-
-class _TracedForCpu(Traced):
-    def __call__(self, *arguments: Any) -> list[tf.Tensor]:
-        with tf.device(_CPU):
-            return super().__call__(*arguments)
+        with on_the_cpu():
+            return super().trace(function, *signature)

@@ -53,12 +53,16 @@ class Input:
             x = tf.nn.avg_pool2d(x, np.add(strides, rests).tolist(), strides, "VALID")
         return x
 
+    def stacks_wanted(self, stacks: int) -> int:
+        """How many of that many `adapt` would like to see."""
+        cells = math.prod(self._grid)
+        rows = self.scaler.rows_wanted(stacks * cells)
+        return rows and max(rows // cells, _LEAST_IMAGES_TO_ADAPT_TO)
+
     def adapt(self, frames: np.ndarray) -> None:
         """Lets the scaler learn from a random batch."""
-        cells = math.prod(self._grid)
-        if rows := self.scaler.rows_wanted(len(frames) * cells):
-            sample = frames[: max(rows // cells, _LEAST_IMAGES_TO_ADAPT_TO)]
-            self.scaler.adapt(sample.transpose(self._axes).reshape(-1, self._width))
+        if len(frames):
+            self.scaler.adapt(frames.transpose(self._axes).reshape(-1, self._width))
 
     def _arrange(self, frames: tf.Tensor) -> tf.Tensor:
         return tf.reshape(

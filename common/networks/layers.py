@@ -120,8 +120,11 @@ class Convolution:
         return tf.pad(x, [(0, 0), *self._padding, (0, 0)]) if np.any(self._padding) else x
 
     def linear(self, x: tf.Tensor, padding: str) -> tf.Tensor:
-        kernel, bias = (tf.cast(self.variables[name], x.dtype) for name in ("kernel", "bias"))
+        kernel, bias = (tf.cast(each, x.dtype) for each in (self.kernel(), self.variables["bias"]))
         return tf.nn.bias_add(tf.nn.conv2d(x, kernel, self._stride, padding), bias)
+
+    def kernel(self) -> tf.Tensor:
+        return self.variables["kernel"]
 
 
 def centred(grids: tf.Tensor, channel: int) -> tuple[tf.Tensor, tf.Tensor]:
@@ -139,29 +142,6 @@ def centred(grids: tf.Tensor, channel: int) -> tuple[tf.Tensor, tf.Tensor]:
     rolled = _computed(tf.gather(tf.reshape(grids, [-1, channels]), cells))
     place = tf.concat([tf.one_hot(row, height), tf.one_hot(column, width)], axis=1)
     return rolled, tf.cast(place, grids.dtype)
-
-
-class ResidualStage:
-    """A convolution, a pooling to half the size, and two residual blocks (Espeholt et al., 2018)."""
-
-    def __init__(self, rng: np.random.Generator, shape: tuple[int, ...], filters: int, last: bool) -> None:
-        height, width, channels = shape
-        self._last = last
-        self.shape = (-(-height // 2), -(-width // 2), filters)
-        self._layers = [
-            Convolution(rng, (height, width, inputs), filters, 3, 1) for inputs in (channels, *[filters] * 4)
-        ]
-        self.variables = {
-            f"{number}/{name}": variable
-            for number, layer in enumerate(self._layers)
-            for name, variable in layer.variables.items()
-        }
-
-    def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        x = tf.nn.max_pool2d(self._layers[0].linear(x, "SAME"), 3, 2, "SAME")
-        for first, second in (self._layers[1:3], self._layers[3:]):
-            x += second.linear(tf.nn.relu(first.linear(tf.nn.relu(x), "SAME")), "SAME")
-        return tf.nn.relu(x) if self._last else x
 
 
 class PatchConvolution(Convolution):

@@ -163,10 +163,10 @@ class Network:
         mask = tf.reshape(observations[MASK][:, -1], [-1, self.mask_format.size])
         return Legal(mask, outputs and outputs.legality)
 
-    def adapt(self, observations: Observations) -> None:
-        """Fits the input scaling to a random batch of frame stacks."""
+    def adapt(self, frames: Observations, stacks: np.ndarray) -> None:
+        """Fits the input scaling to a random batch of frame stacks, given as `[B, stack]` indices."""
         for name, prepared in self.inputs.items():
-            prepared.adapt(observations[name])
+            prepared.adapt(frames[name][stacks[: prepared.stacks_wanted(len(stacks))]])
 
     def trace(self, function: Callable[..., Any], *signature: Any) -> Traced:
         """A function that uses this network, as a graph for exactly that signature."""

@@ -4,7 +4,7 @@ import tensorflow as tf
 from numpy._core._multiarray_umath import __cpu_features__
 
 from raybow.common.networks.architecture import Architecture
-from raybow.common.tensorflow.internals import IsMklEnabled
+from raybow.common.tensorflow.internals import IsMklEnabled, context
 
 _FIRST_GPU_WITH_BFLOAT16 = (8, 0)  # Ampere
 
@@ -14,7 +14,7 @@ def best_precision(architecture: Architecture) -> str:
     if not architecture.large_convolutions or architecture.custom_torso:
         return "float32"
     gpus = tf.config.get_visible_devices("GPU")
-    if gpus:
+    if gpus and "CPU" not in context().device_name:
         capability = tf.config.experimental.get_device_details(gpus[0]).get("compute_capability", (0, 0))
         native = capability >= _FIRST_GPU_WITH_BFLOAT16
     else:

@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from raybow.common.errors import UsageError, user_traceback
 from raybow.common.networks.architecture import Architecture
-from raybow.common.networks.layers import Convolution, PatchConvolution, ResidualStage, centred
+from raybow.common.networks.layers import Convolution, PatchConvolution, centred
+from raybow.common.networks.residual import AdaptivePooling, NormedStage, ResidualStage
 from raybow.common.specs.env_spec import Entry
 from raybow.common.utils import seeding
 from raybow.common.utils.user_code import load_object
@@ -22,6 +23,13 @@ _CONVOLUTIONS: dict[str, list[tuple[Any, ...]]] = {
     "minatar": [(PatchConvolution, 16, 3, 1)],
     "nature": [(Convolution, 32, 8, 4), (Convolution, 64, 4, 2), (Convolution, 64, 3, 1)],
     "impala": [(ResidualStage, 16, False), (ResidualStage, 32, False), (ResidualStage, 32, True)],
+    # Clark et al. (2025): twice as wide, under spectral normalisation, and pooled to 6 x 6.
+    "btr": [
+        (NormedStage, 32, False),
+        (NormedStage, 64, False),
+        (NormedStage, 64, True),
+        (AdaptivePooling, 6),
+    ],
 }
 _SMALLEST_UNPADDED_BOARD = 8
 # These few features stand beside a thousand others. With a gain, the dense layer heeds them in good time.

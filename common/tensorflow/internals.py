@@ -7,7 +7,6 @@ They are why raybow allows one minor version of TensorFlow. If an upgrade moves 
 # `calls.py` runs a graph without the matching of its arguments, which costs more than an actor's network.
 from tensorflow.python.eager.context import context
 from tensorflow.python.eager.execute import execute
-from tensorflow.python.framework.constant_op import convert_to_eager_tensor
 
 # `tf.constant` would copy each block of samples, which for Atari is 14 MB.
 from tensorflow.python.framework.ops import EagerTensor

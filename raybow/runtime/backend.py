@@ -45,6 +45,9 @@ class Backend(Protocol):
 
     def has_room(self, role: Role) -> bool: ...
 
+    def ask_for_room(self, workers: list[WorkerId]) -> None:
+        """Tells an autoscaler of these workers, and of no others."""
+
     def shortage(self, role: Role) -> tuple[str, str]:
         """Why there is no room, and what to do about it."""
 
@@ -84,6 +87,9 @@ class InlineBackend:
 
     def has_room(self, role: Role) -> bool:
         return False
+
+    def ask_for_room(self, workers: list[WorkerId]) -> None:
+        """There is nobody to ask."""
 
     def shortage(self, role: Role) -> tuple[str, str]:
         return "all workers share one process", "Run on Ray."

@@ -19,15 +19,30 @@ def build_worker(
     *,
     inline: bool,
 ) -> Any:
-    config = plan.config
     import_tensorflow_for(plan, role, inline=inline)
+    from raybow.common.tensorflow.calls import on_the_cpu
+    from raybow.common.tensorflow.gpu import require_gpu
 
+    gpu = plan.config.learner.gpu if role == "learner" else role != "replay" and plan.config.actors.gpu
+    if gpu is True:
+        require_gpu("learner.gpu" if role == "learner" else "actors.gpu")
+    with on_the_cpu(not gpu):  # With --inline, every role sees the GPU.
+        return _build(plan, role, number, incarnation, share, inline)
+
+
+def _build(
+    plan: Plan,
+    role: str,
+    number: int,
+    incarnation: int,
+    share: Callable[[Weights], SharedWeights],
+    inline: bool,
+) -> Any:
+    config = plan.config
     if role == "replay":
-        from raybow.replay.layout import Layout
         from raybow.replay.shard import Shard
 
-        layout = Layout.of_shard(config, plan.spec)
-        return Shard(layout, config.replay.priority_exponent, config.seed, number, incarnation)
+        return Shard(plan.layout, config.replay.priority_exponent, config.seed, number, incarnation)
 
     from raybow.common.networks.network import Network
 
@@ -73,6 +88,6 @@ def import_tensorflow_for(plan: Plan, role: str, *, inline: bool) -> None:
     if not inline:  # A fork has TensorFlow already, but has run nothing.
         import tensorflow as tf
 
-        if role != "learner":
+        if role == "replay" or (role != "learner" and not plan.config.actors.gpu):
             tf.config.set_visible_devices([], "GPU")  # An actor's share of one is for its simulator.
         start_tensorflow(threads, side_by_side=side_by_side)

@@ -23,7 +23,9 @@ from raybow.settings.resolve import Plan
 from raybow.store.checkpoint import Checkpoint
 from raybow.store.checkpoints import Checkpoints
 from raybow.store.files import Damaged
+from raybow.store.parts import Part
 from raybow.store.policies import PolicyWriter, Standing
+from raybow.store.transfer import restore_segment, restore_snapshot
 
 LEAGUE = "league"
 _WAIT_SECONDS = 0.2
@@ -58,7 +60,7 @@ class Checkpointer:
         self._writer = one_at_a_time(background=background)
         self._restorers = {role: one_at_a_time(background=background) for role in get_args(Role)}
         self._reopening = threading.Lock()  # Meanwhile there is no newest checkpoint.
-        self._learner_being_stored: Snapshot | None = None  # newer than that of any checkpoint
+        self._learner_being_stored: Part | None = None  # newer than that of any checkpoint
 
     def restore(self, worker: Worker[Any]) -> Future[None]:
         """Brings a new worker to its state in the newest checkpoint."""
@@ -110,22 +112,28 @@ class Checkpointer:
             "spec": self._plan.spec.model_dump(mode="json"),
         }
         askers: list[Any] = [partial(self._ask, shard) for shard in shards if config.checkpoint.replay]
+        workers: dict[str, Worker[Any]] = {"learner": learner} | {f"actor-{a.id.number}": a for a in actors}
+        sources: dict[str, Any] = {name: partial(self._ask, worker) for name, worker in workers.items()}
+
+        def written(name: str, part: Part) -> None:
+            if name == "learner":
+                self._learner_being_stored = part
+
         try:
-            self._learner_being_stored = self._ask(learner, LearnerRole.snapshot)
-            parts["learner"] = self._learner_being_stored
-            parts |= {f"actor-{actor.id.number}": self._ask(actor, ActorRole.snapshot) for actor in actors}
-            self._checkpoints.write(run, parts, askers)
+            self._checkpoints.write(run, sources | parts, askers, written)
+            assert self._learner_being_stored is not None
+            values, arrays = self._learner_being_stored.read(POLICY)
         except WorkerLost:
             return False
         finally:
             self._learner_being_stored = None
-        values, arrays = parts["learner"]
         self._policies.offer(Weights(tuple(values["version"]), under(POLICY, arrays)))
         return True
 
     def _restore(self, worker: Worker[Any]) -> None:
-        if worker.id.role == "learner" and (snapshot := self._learner_being_stored) is not None:
-            return self._ask(worker, LearnerRole.restore, snapshot)
+        if worker.id.role == "learner" and (part := self._learner_being_stored) is not None:
+            with contextlib.suppress(Damaged):  # That checkpoint has been given up since.
+                return restore_snapshot(partial(self._ask, worker), part)
         with self._reopening:
             checkpoint = self._checkpoints.newest
         try:
@@ -154,20 +162,21 @@ class Checkpointer:
 
     def _restore_from(self, checkpoint: Checkpoint | None, worker: Worker[Any]) -> None:
         (role, number, incarnation), config = worker.id, self._plan.config
+        ask: Any = partial(self._ask, worker)
         if checkpoint is None:
             if role == "learner" and self._warm_start is not None:
                 self._ask(worker, LearnerRole.warm_start, self._warm_start)
         elif role == "learner":
-            snapshot = checkpoint.part("learner")
-            assert snapshot is not None
-            self._ask(worker, LearnerRole.restore, snapshot)
+            part = checkpoint.file_of("learner")
+            assert part is not None
+            restore_snapshot(ask, part)
         elif role == "replay":
             if (snapshot := checkpoint.part(f"replay-{number}")) is not None:
                 self._ask(worker, ShardRole.restore, snapshot.values)
-            for chunks in checkpoint.chunks_of(number, config.replay.shards):
-                self._ask(worker, ShardRole.load, chunks)
+            for segment, members in checkpoint.segments_of(number, config.replay.shards):
+                restore_segment(ask, segment, members)
         elif role == "actor" and incarnation == checkpoint.run["counters"]["lives"].get(f"actor-{number}"):
             before, now = flatten(checkpoint.run["config"]), flatten(config.to_dict())
-            snapshot = checkpoint.part(f"actor-{number}")
-            if snapshot is not None and all(before[key] == now[key] for key in _ACTOR_KEYS):
-                self._ask(worker, ActorRole.restore, snapshot)
+            part = checkpoint.file_of(f"actor-{number}")
+            if part is not None and all(before[key] == now[key] for key in _ACTOR_KEYS):
+                restore_snapshot(ask, part)

@@ -3,6 +3,7 @@
 from functools import partial
 
 from raybow.actors.protocol import ActorRole, ActReport, EvalReport, EvaluatorRole
+from raybow.common.utils.memory import size_text
 from raybow.learner.protocol import LearnerRole, LearnReport
 from raybow.replay.protocol import ShardRole, ShardStats
 from raybow.runtime.checkpointer import Checkpointer
@@ -101,5 +102,11 @@ class Coordinator:
     def _got_stats(self, shard: Worker[ShardRole], stats: ShardStats) -> None:
         busy = stats.busy_seconds - shard.facts["busy_seconds"]
         self._metrics.load.worked("replay", busy / len(self._supervisor.shards))
+        if stats.short_of_memory and not shard.facts["short_of_memory"]:
+            self._metrics.tell(
+                f"Warning: the memory of {shard}'s machine is nearly full, so it stays at "
+                f"{size_text(stats.bytes)} and about {stats.size:,} transitions, fewer than its share of "
+                "replay.capacity. Older ones are dropped."
+            )
         shard.facts |= stats._asdict()
         shard.count_order()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from raybow.common.messages import SharedWeights, Weights
 from raybow.runtime.builders import build_worker
 from raybow.settings.resolve import Plan
+from raybow.store.transfer import WorkerFiles
 
 if TYPE_CHECKING:
     from raybow.actors.actor import Actor
@@ -49,7 +50,7 @@ class Host:
 
     def start(self) -> dict[str, Any]:
         """Builds the worker, and returns the facts that the status shows of it."""
-        self._worker = build_worker(self._plan, *self._id, self._share, inline=self._inline)
+        self._worker = WorkerFiles(build_worker(self._plan, *self._id, self._share, inline=self._inline))
         return {"pid": os.getpid(), "device": getattr(self._worker, "device", "CPU:0")}
 
     def ping(self) -> None:

@@ -1,19 +1,11 @@
 """Refuses a plan that does not fit this machine's memory, or what a run has stored."""
 
-import contextlib
-from pathlib import Path
-
-import psutil
-
 from raybow.common.config import Config
 from raybow.common.errors import UsageError
 from raybow.common.networks.architecture import Architecture
-from raybow.common.specs.env_spec import EnvSpec
-from raybow.replay.layout import Layout
+from raybow.common.utils.memory import machine_memory, size_text
 from raybow.settings.keys import flatten, to_config
 from raybow.settings.migration import migrated_settings
-
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 # Fields of an `Architecture`, and the keys that they come from.
 _KEYS_OF_FIELDS = {
@@ -32,20 +24,9 @@ SHAPING_KEYS = (
 )
 
 
-def replay_bytes(config: Config, spec: EnvSpec) -> int:
-    return Layout.of_shard(config, spec).bytes * config.replay.shards
-
-
-def size_text(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
-
-
-def require_memory(config: Config, spec: EnvSpec) -> None:
-    memory = psutil.virtual_memory().total
-    for limit in _CONTAINER_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            memory = min(memory, int(Path(limit).read_text()))
-    needed = replay_bytes(config, spec)
+def require_memory(config: Config, needed: int) -> None:
+    """`needed` is for the replay."""
+    memory = machine_memory().total
     if needed > 0.9 * memory:
         fitting = int(config.replay.capacity * 0.6 * memory / needed)
         raise UsageError(

@@ -150,8 +150,34 @@ PRESETS["r2d2"] = PRESETS["apex"] | {
     "learner.publish_period_updates": 10,
     "learner.report_period_updates": 32,
 }
+# Clark et al. (2025), with fixed quantiles in place of IQN, and double Q-learning in place of Munchausen.
+PRESETS["btr"] = PRESETS["atari"] | {
+    "agent.head": "quantile",
+    "agent.atoms": 32,
+    "agent.discount": 0.997,
+    "agent.batch_size": 256,
+    "agent.learning_rate": 1e-4,
+    "agent.adam_epsilon": 0.005 / 256,
+    "agent.target_period_updates": 500,
+    "agent.v_min": "auto",
+    "agent.v_max": "auto",
+    "exploration.decay_steps": 2_000_000,
+    "exploration.longest_hold_steps": 1,
+    "replay.min_size": 200_000,
+    "replay.samples_per_insert": 4.0,
+    "replay.priority_exponent": 0.2,
+    "replay.importance_steps": 0,
+    "network.torso": "btr",
+    "actors.envs_per_actor": 64,
+    "actors.chunk_steps": 64,
+    "learner.block_updates": 1,
+    "learner.publish_period_updates": 16,
+}
 
 ONLY_FOR_ITS_OWN_ENV = ("stop.return",)
+
+# A cloud takes minutes to bring a node up.
+AUTOSCALED: Settings = {"cluster.wait_seconds": 900.0}
 
 # For a grid on which one may wander for long, and is paid only at the end. At 0.99 a wasted step costs less
 # than the network's error, and the greedy policy turns on the spot for ever.

@@ -13,12 +13,13 @@ from raybow.common.errors import UsageError
 from raybow.common.networks.architecture import Architecture
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.common.utils.user_code import absolute_reference, forget_edited_modules
+from raybow.replay.layout import Layout
 from raybow.settings import yaml_text
 from raybow.settings.environment import require_same_spec, stored_form, surveyed, warnings_of
 from raybow.settings.games import BUILT_IN_OPPONENTS, Opponent, game_defaults, game_settings, read_opponent
 from raybow.settings.keys import FIELDS, Settings, flatten, to_config
 from raybow.settings.migration import migrated_settings
-from raybow.settings.presets import MAZES, ONLY_FOR_ITS_OWN_ENV, PRESETS, defaults_for
+from raybow.settings.presets import AUTOSCALED, MAZES, ONLY_FOR_ITS_OWN_ENV, PRESETS, defaults_for
 from raybow.settings.sequences import memory_defaults
 from raybow.store.locations import for_reading, is_uri
 from raybow.store.policies import read_policy
@@ -51,10 +52,20 @@ class Plan(NamedTuple):
     notes: tuple[str, ...] = ()
     """Both are for the user, at the start."""
     opponent: Opponent | None = None
+    shrinkage: Mapping[str, float] = {}
+    """By entry, the share of their size that its frames were seen to keep under compression."""
 
     @property
     def spec(self) -> EnvSpec:
         return self.architecture.spec
+
+    @property
+    def layout(self) -> Layout:
+        return Layout.of_shard(self.config, self.spec, self.shrinkage)
+
+    @property
+    def replay_bytes(self) -> int:
+        return self.layout.bytes * self.config.replay.shards
 
 
 def resolve(
@@ -96,6 +107,8 @@ def resolve(
 
     defaults = {"env.frame_stack": 4 if source.is_atari else 1}
     defaults |= defaults_for(spec, found.longest_episode, preset)
+    if draft.cluster.autoscale:
+        defaults |= AUTOSCALED
     if spec.game and not preset:
         for_the_game, further_notes = game_defaults(found, given)
         defaults, notes = defaults | for_the_game, notes + further_notes
@@ -110,7 +123,8 @@ def resolve(
     usual = _value("actors.chunk_steps", defaults)
     fitting = max(1, min(usual, roomy.replay.shard_capacity // (4 * roomy.actors.envs_per_actor)))
     config = to_config(defaults | {"actors.chunk_steps": fitting} | given)
-    return Plan(config, source, Architecture.of(config, spec), tuple(warnings), tuple(notes), opponent)
+    architecture = Architecture.of(config, spec)
+    return Plan(config, source, architecture, tuple(warnings), tuple(notes), opponent, found.shrinkage)
 
 
 def _draft(preset: Settings, given: Settings) -> Config:

@@ -1,8 +1,7 @@
 """Reads one checkpoint: a manifest, and the files whose checksums it lists."""
 
 import json
-import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +9,11 @@ import numpy as np
 
 from raybow.common.messages import Arrays, Snapshot, under
 from raybow.learner.protocol import POLICY
-from raybow.replay.protocol import StoredChunk
-from raybow.store.files import FORMAT, Damaged, require_known_format, unpack
-from raybow.store.segments import from_segment
+from raybow.store.files import FORMAT, Damaged, require_known_format
+from raybow.store.parts import Part, checksum
+from raybow.store.transfer import Members
 
 MANIFEST = "manifest.json"
-
-
-def checksum(pieces: Iterable[bytes]) -> str:
-    length = crc = 0
-    for piece in pieces:
-        length, crc = length + len(piece), zlib.crc32(piece, crc)
-    return f"{length}:{crc:08x}"
 
 
 def manifest_bytes(body: dict[str, Any]) -> bytes:
@@ -51,39 +43,41 @@ class Checkpoint:
 
     def verify(self) -> None:
         for name in self.files:
-            self._content(name, self.files)
+            self._file(name).verify()
 
     def damaged_segments(self) -> list[str]:
         damaged = []
         for name in self.segments:
             try:
-                self._content(name, self.segments)
+                self._file(name).verify()
             except Damaged:
                 damaged.append(name)
         return damaged
 
-    def part(self, name: str) -> Snapshot | None:
-        """The snapshot of `learner`, `replay-0`, `actor-0` and so on, if there is one."""
+    def file_of(self, name: str) -> Part | None:
+        """The file of `learner`, `replay-0`, `actor-0` and so on, if there is one."""
         file = f"{self.folder.name}/{name}.npz"
-        return unpack(self._content(file, self.files)) if file in self.files else None
+        return self._file(file) if file in self.files else None
+
+    def part(self, name: str) -> Snapshot | None:
+        file = self.file_of(name)
+        return file.read() if file else None
 
     def policy_arrays(self) -> Arrays:
-        return under(POLICY, unpack(self._content(f"{self.folder.name}/learner.npz", self.files)).arrays)
+        return under(POLICY, self._file(f"{self.folder.name}/learner.npz").read(POLICY).arrays)
 
     def homes(self) -> dict[int, str]:
         """The segment that holds each chunk."""
         return {chunk_id: segment for segment, _, chunk_id, _ in self._chunks()}
 
-    def chunks_of(self, shard: int, shards: int) -> Iterator[list[StoredChunk]]:
+    def segments_of(self, shard: int, shards: int) -> list[tuple[Part, Members]]:
         """One shard's chunks, oldest first. If the number of shards has changed, they are dealt out anew."""
-        wanted: dict[str, list[tuple[int, np.ndarray]]] = {}
+        wanted: dict[str, Members] = {}
         by_age = sorted(self._chunks(), key=lambda found: found[0])
         for turn, (segment, owner, chunk_id, masses) in enumerate(by_age):
             if shard == (owner if shards == self.shard_count else turn % shards):
                 wanted.setdefault(segment, []).append((chunk_id, masses))
-        for segment, members in wanted.items():
-            chunks = from_segment(unpack(self._content(segment, self.segments)))
-            yield [StoredChunk(chunk_id, chunks[chunk_id], masses) for chunk_id, masses in members]
+        return [(self._file(segment), members) for segment, members in wanted.items()]
 
     def _chunks(self) -> Iterator[tuple[str, int, int, np.ndarray]]:
         for shard in range(self.shard_count):
@@ -96,11 +90,5 @@ class Checkpoint:
                 if home >= 0 and values["segments"][home] in self.segments:
                     yield values["segments"][home], shard, chunk_id, mass
 
-    def _content(self, name: str, checksums: dict[str, str]) -> bytes:
-        try:
-            content = (self.folder.parent / name).read_bytes()
-        except OSError as error:
-            raise Damaged(f"{name} cannot be read ({error.strerror})") from None
-        if checksum([content]) != checksums[name]:
-            raise Damaged(f"{name} does not match its checksum")
-        return content
+    def _file(self, name: str) -> Part:
+        return Part(self.folder.parent / name, self.files.get(name) or self.segments[name])

@@ -3,31 +3,25 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+import secrets
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from raybow.common.errors import UsageError
-from raybow.common.items import Chunk
 from raybow.common.messages import Snapshot
-from raybow.common.remote import Answer, Args
 from raybow.replay.protocol import ShardRole
-from raybow.store.checkpoint import MANIFEST, Checkpoint, checksum, manifest_bytes
+from raybow.store.checkpoint import MANIFEST, Checkpoint, manifest_bytes
 from raybow.store.files import Damaged, write_whole, writing
 from raybow.store.names import is_own, is_own_folder, local_entries
-from raybow.store.segments import to_segment
+from raybow.store.parts import Part
+from raybow.store.transfer import Ask, Token, Writer
 
 _UNFINISHED = re.compile(r"^\.(.+)\.partial$")
-_SEGMENT_BYTES = 8 * 2**20
-# A larger request would keep the shard from the learner for long, and not fit the gaps in Ray's object store.
-_REQUEST_CHUNKS, _REQUEST_BYTES = 64, 2**19
-
-
-class Ask(Protocol):
-    def __call__(self, method: Callable[[ShardRole, *Args], Answer], *args: *Args) -> Answer:
-        """Calls a method of one shard, and waits for the answer."""
+# A shard gives the learner nothing while it writes one.
+_SEGMENT_BYTES = 4 * 2**20
 
 
 class Checkpoints:
@@ -71,35 +65,57 @@ class Checkpoints:
             raise UsageError(f"{' '.join(faults)} No whole checkpoint is left in {self._root}.")
         return self.newest
 
-    def write(self, run: dict[str, Any], parts: dict[str, Snapshot], shards: Sequence[Ask]) -> None:
-        """Stores the driver's values, the workers' snapshots by name, and the shards' content."""
+    def write(
+        self,
+        run: dict[str, Any],
+        parts: Mapping[str, Snapshot | Ask],
+        shards: Sequence[Ask],
+        written: Callable[[str, Part], object] = lambda name, part: None,
+    ) -> None:
+        """Stores the driver's values, the named snapshots or those of the workers, and the shards."""
         number = max((int(folder.name) for folder in self._folders()), default=0) + 1
         while os.path.lexists(folder := self._root / f"{number:08}"):  # Someone else has that name.
             number += 1
+        # Under a name that the manifest's writing takes over, and that a crash leaves to be pruned.
+        token = Token(folder / f".{MANIFEST}.partial", secrets.token_bytes(16))
+        files: dict[str, str] = {}
+        segments: dict[str, str] = {}
+
+        def put(name: str, source: Snapshot | Ask) -> None:
+            path = self._path(file := f"{folder.name}/{name}.npz")
+            part = (
+                Part.write(path, source)
+                if isinstance(source, Snapshot)
+                else Writer(source, token).snapshot(path)
+            )
+            files[file] = part.checksum
+            written(name, part)
+
         try:
             with writing(folder):
                 folder.mkdir(parents=True)
+                token.path.write_bytes(token.content)
+            for name, source in parts.items():
+                put(name, source)
             homes = self._stored_chunks()
             known = dict(self.newest.segments) if self.newest else {}
-            parts = dict(parts)
-            segments: dict[str, str] = {}
             for index, ask in enumerate(shards):
-                values, arrays = ask(ShardRole.snapshot)
-                ids = arrays["ids"].tolist()
+                writer, (values, arrays) = Writer(ask, token), ask(ShardRole.snapshot)
+                ids, step = arrays["ids"].tolist(), max(1, _SEGMENT_BYTES // values["chunk_bytes"])
                 new = [chunk_id for chunk_id in ids if chunk_id not in homes]
-                for count, chunks in enumerate(_export(ask, new, values["chunk_bytes"])):
+                for count, first in enumerate(range(0, len(new), step)):
                     name = f"replay/{folder.name}-{count:06}-{index}.npz"
-                    known[name] = self._put(name, to_segment(chunks))
-                    homes |= dict.fromkeys(chunks, name)
+                    part, held = writer.segment(
+                        self._path(name), new[first : first + step], values["chunk_bytes"]
+                    )
+                    known |= {name: part.checksum} if part else {}
+                    homes |= dict.fromkeys(held, name)
                 used = sorted({homes[chunk_id] for chunk_id in ids if chunk_id in homes})
                 numbers = {name: number for number, name in enumerate(used)}
-                # -1 marks a chunk that was evicted before it could be fetched.
+                # -1 marks a chunk that was evicted before it could be written.
                 places = np.array([numbers.get(homes.get(chunk_id, ""), -1) for chunk_id in ids], np.int32)
-                parts[f"replay-{index}"] = Snapshot(values | {"segments": used}, arrays | {"homes": places})
+                put(f"replay-{index}", Snapshot(values | {"segments": used}, arrays | {"homes": places}))
                 segments |= {name: known[name] for name in used}
-            files = {
-                (file := f"{folder.name}/{name}.npz"): self._put(file, part) for name, part in parts.items()
-            }
             body = {"run": run, "shards": len(shards), "files": files, "segments": segments}
             write_whole(folder / MANIFEST, manifest_bytes(body))
         except Exception:
@@ -117,12 +133,10 @@ class Checkpoints:
             return self.newest.homes() if self.newest else {}
         return {}
 
-    def _put(self, name: str, snapshot: Snapshot) -> str:
+    def _path(self, name: str) -> Path:
         if not is_own(f"{self._root.name}/{name}"):
             raise ValueError(f"{name} is not among the names of store/names.py, so it would never be pruned.")
-        write_whole(self._root / name, snapshot)
-        with writing(self._root / name), (self._root / name).open("rb") as file:
-            return checksum(iter(lambda: file.read(2**20), b""))
+        return self._root / name
 
     def _folders(self) -> list[Path]:
         """An empty one is a cut-off writer's. One that holds only other people's files is theirs."""
@@ -158,17 +172,3 @@ class Checkpoints:
             for segment in self._own_files(self._root / "replay"):
                 if not any(f"replay/{segment.name}" in checkpoint.segments for checkpoint in kept):
                     segment.unlink()
-
-
-def _export(ask: Ask, ids: list[int], chunk_bytes: int) -> Iterator[dict[int, Chunk]]:
-    """Fetches chunks from a shard, a segment's worth at a time. Each is emptied before the next comes."""
-    per_segment = max(1, _SEGMENT_BYTES // chunk_bytes)
-    per_request = min(_REQUEST_CHUNKS, max(1, _REQUEST_BYTES // chunk_bytes))
-    for start in range(0, len(ids), per_segment):
-        members = ids[start : start + per_segment]
-        chunks: dict[int, Chunk] = {}
-        for first in range(0, len(members), per_request):
-            chunks |= ask(ShardRole.export, members[first : first + per_request])
-        if chunks:
-            yield chunks
-        chunks.clear()

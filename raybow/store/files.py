@@ -72,10 +72,14 @@ def _pack(snapshot: Snapshot, file: BinaryIO) -> None:
     np.savez(file, allow_pickle=False, values=values, **prefixed("arrays/", snapshot.arrays))
 
 
-def unpack(content: bytes) -> Snapshot:
+def unpack(content: bytes | BinaryIO, prefix: str = "") -> Snapshot:
+    """With those of its arrays whose names start so."""
     try:
-        with np.load(io.BytesIO(content), allow_pickle=False) as archive:
-            return Snapshot(json.loads(archive["values"].tobytes()), under("arrays/", dict(archive)))
+        with np.load(
+            io.BytesIO(content) if isinstance(content, bytes) else content, allow_pickle=False
+        ) as archive:
+            arrays = {name: archive[name] for name in archive if name.startswith(f"arrays/{prefix}")}
+            return Snapshot(json.loads(archive["values"].tobytes()), under("arrays/", arrays))
     except MemoryError:
         raise
     except Exception as error:  # What one wrong bit raises depends on which header it is in.

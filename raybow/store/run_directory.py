@@ -117,7 +117,7 @@ class RunDirectory:
         return to_config(flatten(content))
 
     def write_status(self, status: dict[str, Any]) -> None:
-        write_whole(self._status, json.dumps(status, indent=1).encode(), durable=False)
+        write_whole(self._status, json.dumps(status).encode(), durable=False)
 
     def read_status(self) -> dict[str, Any]:
         """The last status written. A run that claims to be alive but has no owner is dead."""

@@ -1,3 +1,4 @@
+import gymnasium
 import numpy as np
 
 from raybow.actors.protocol import ActOrder
@@ -89,3 +90,14 @@ def test_an_actor_plays_on_when_new_weights_died_with_their_learner():
     call, _ = start_actor(resolve(None, Signpost, SMALL))
     report = call("act", ActOrder(8, 0, Lost()))
     assert (report.steps, report.weights_version) == (8, None)
+
+
+def test_an_order_with_a_lease_gives_that_many_chunks_and_a_thousand_streams_still_explore_by_noise():
+    def vector():
+        return gymnasium.make_vec("CartPole-v1", 1_024, "vector_entry_point")
+
+    settings = {"exploration.epsilon_start": 0.0, "exploration.epsilon_end": 0.0, "agent.noise_scale": 50.0}
+    call, inserts = start_actor(resolve(None, vector, SMALL | settings | {"replay.capacity": 100_000}))
+    report = call("act", ActOrder(10**9, 0, None, chunks=3, seconds=60))
+    assert (report.chunks, report.inserted) == (3, {0: sum(chunk.size for chunk, _ in inserts)})
+    assert 0.2 < np.mean([chunk.items["a_tm1"].mean() for chunk, _ in inserts]) < 0.8

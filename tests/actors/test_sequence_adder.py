@@ -51,7 +51,7 @@ def cut(lengths, same_step, stack, n_step):
         )
         if chunk := adder.add(actions, ones == 0, steps, frames[:, None].astype(np.float32)):
             assert len(np.unique(chunk.frames["x"])) == chunk.frame_count
-            yield Sequences.of(chunk.as_sample(sequence_spec(settings)))
+            yield Sequences.of(chunk.spelt_out(sequence_spec(settings)))
         state = adder.state()
 
 

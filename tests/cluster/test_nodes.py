@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from loopback_cluster import LoopbackCluster
-from toolbox import ROOT, SMALL, Command, flags, metrics, status
+from toolbox import ROOT, SMALL, Command, flags, metrics, status, wait_for
 
 pytestmark = pytest.mark.cluster
 
@@ -51,7 +51,9 @@ def test_a_run_follows_the_nodes_as_they_come_and_go(cluster, tmp_path):
     gpu_node, gpu_raylet = cluster.add(num_cpus=3, num_gpus=1)
     settings = {"actors.count": 2, "actors.resources": {"licence": 0.5}, "checkpoint.period_seconds": 1}
     first, _ = cluster.add(num_cpus=2, resources={"licence": 1})  # The evaluator takes one half.
-    with train(cluster, tmp_path, "run", settings | {"eval.period_steps": 1_000}) as command:
+    with train(
+        cluster, tmp_path, "run", settings | {"eval.period_steps": 1_000, "cluster.autoscale": True}
+    ) as command:
         now = command.until(lambda now: now["updates"] > 500 and nodes(now, "evaluator"))
         assert nodes(now, "learner") == nodes(now, "replay") == [gpu_node]
         assert nodes(now, "actor") == [first]
@@ -62,8 +64,10 @@ def test_a_run_follows_the_nodes_as_they_come_and_go(cluster, tmp_path):
                 file, _ = (tmp_path / str(worker["pid"])).read_text().split(" ")
                 assert not Path(file).is_relative_to(tmp_path)  # It has loaded the copy that it was sent.
 
+        wait_for(lambda: cluster.demands() == [{"CPU": 1, "licence": 0.5}])
         late, late_raylet = cluster.add(num_cpus=1, resources={"licence": 1})
         now = command.until(lambda now: nodes(now, "actor") == sorted([first, late]))
+        wait_for(lambda: not cluster.demands())
         assert list((tmp_path / "run").glob("checkpoints/*/manifest.json"))
 
         cluster.lose(gpu_raylet)

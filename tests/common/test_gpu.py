@@ -10,9 +10,10 @@ import pytest
 import tensorflow as tf
 from packaging.requirements import Requirement
 
+import raybow
 from raybow.common.errors import UsageError
 from raybow.common.tensorflow import gpu
-from toolbox import ROOT
+from toolbox import ROOT, SMALL
 
 HEADERS = Path(tf.sysconfig.get_include(), "third_party/gpus")
 
@@ -104,3 +105,13 @@ def test_the_versions_and_the_extra_are_those_that_tensorflow_was_compiled_again
     extra = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]["gpu"]
     (pin,) = (each.specifier for each in map(Requirement, extra) if "cudnn" in each.name)
     assert [f"{major}.{minor + step}.9" in pin for step in (-1, 0, 1)] == [False, True, False]
+
+
+@pytest.mark.skipif(bool(tf.config.get_visible_devices("GPU")), reason="This machine has a GPU.")
+@pytest.mark.parametrize(
+    "settings", [{"learner.gpu": True}, {"actors.gpu": True, "actors.resources.GPU": 0.5}], ids=str
+)
+def test_a_run_that_is_to_use_a_gpu_never_goes_on_without_one(tmp_path, settings):
+    with pytest.raises(UsageError, match=f"{next(iter(settings))}=false"):
+        raybow.train(env="CartPole-v1", out=tmp_path, inline=True, overrides=SMALL | settings, progress=False)
+    assert not (tmp_path / "config.yaml").exists()

@@ -8,6 +8,7 @@ from raybow.common.networks.architecture import as_image, natural_torso
 from raybow.common.networks.inputs import Input
 from raybow.common.networks.layers import Convolution, Dense, PatchConvolution, centred
 from raybow.common.networks.network import Network
+from raybow.common.networks.residual import AdaptivePooling, NormedConvolution
 from raybow.common.policy import Policy
 from toolbox import architecture
 
@@ -159,3 +160,16 @@ def test_a_policy_stacks_frames_itself_and_takes_whole_stacks_too():
     np.testing.assert_array_equal(policy.q_values(b), policy.q_values(np.stack([b, b, b])))
     with pytest.raises(UsageError, match=r"shape \(5,\)"):
         policy.act(np.zeros(5))
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 100])
+def test_a_normed_kernel_has_a_largest_singular_value_of_one(scale):
+    layer = NormedConvolution(RNG, (5, 5, 64), 64, 3, 1)
+    layer.variables["kernel"].assign(scale * layer.variables["kernel"])
+    assert np.linalg.norm(np.reshape(layer.kernel(), (-1, 64)), 2) == pytest.approx(1, abs=0.01)
+
+
+def test_adaptive_pooling_takes_the_maximum_of_each_overlapping_cell():
+    x, spans = np.float32(RNG.normal(size=(2, 11, 4, 3))), [(0, 2), (1, 4), (3, 6), (5, 8), (7, 10), (9, 11)]
+    expected = np.stack([x[:, start:stop].max(axis=1) for start, stop in spans], axis=1)
+    np.testing.assert_array_equal(AdaptivePooling(RNG, x.shape[1:], 6)(x), expected)

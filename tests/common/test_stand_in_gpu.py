@@ -53,13 +53,15 @@ def test_a_worker_has_its_network_on_the_stand_in_in_real_float32_and_its_replay
         plan = resolve(None, "CartPole-v1", {"network.memory": 8, "replay.capacity": 50_000})
         shard = build_worker(plan, "replay", 0, 0, None, inline=True)
         found = {"replay": devices(x for x in gc.get_objects() if issubclass(type(x), tf.Variable))}
+        actor = build_worker(plan, "actor", 0, 0, None, inline=True)
+        found["actor"] = devices(x for x in gc.get_objects() if issubclass(type(x), tf.Variable))
         network = Network(plan.architecture)
         found |= {"network": devices(network.variables.values()), "on_gpu": network.on_gpu}
         product = tf.function(lambda x: x @ x, jit_compile=True)
         found["program"] = product.experimental_get_compiler_ir(tf.zeros([8, 8]))("hlo")
     """)
     assert "operand_precision={highest,highest}" in found.pop("program")
-    assert found == {"replay": ["CPU:0"], "network": ["GPU:0"], "on_gpu": True}
+    assert found == {"replay": ["CPU:0"], "actor": ["CPU:0"], "network": ["GPU:0"], "on_gpu": True}
 
 
 def test_stored_policies_avoid_the_stand_in_and_leave_a_users_settings(with_stand_in, tmp_path):
@@ -71,8 +73,8 @@ def test_stored_policies_avoid_the_stand_in_and_leave_a_users_settings(with_stan
         raybow.export("run", "savedmodel", "model")
         found = {
             "values": raybow.load_policy("run").q_values([0.1, 0.2, 0.3, 0.4]).tolist(),
-            "bytes": tf.config.experimental.get_memory_info("GPU:0")["peak"],
             "returns": list(raybow.evaluate("run", episodes=2).returns),
+            "bytes": tf.config.experimental.get_memory_info("GPU:0")["peak"],
             "tf32": tf.config.experimental.tensor_float_32_execution_enabled(),
             "default": tf.Variable(0.0).device,
         }

@@ -35,7 +35,7 @@ def played():
     actor.connect({0: InlineRemote(lambda _, chunk, priorities: chunks.append(chunk))})
     while not chunks:
         actor.act(ActOrder(10_000, 20_000, None))
-    return Network(plan.architecture, plan.config.seed), kind.batch.of(chunks[0].as_sample(kind.spec))
+    return Network(plan.architecture, plan.config.seed), kind.batch.of(chunks[0].spelt_out(kind.spec))
 
 
 def test_the_state_in_learning_equals_the_state_in_acting(played):

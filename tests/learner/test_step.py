@@ -6,7 +6,7 @@ from dm_env import specs
 from raybow.common.config import AgentConfig
 from raybow.common.networks.network import Network, Outputs
 from raybow.common.transitions import Transitions
-from raybow.learner.blocks import BlockRunner
+from raybow.learner.blocks import Block, BlockRunner
 from raybow.learner.rainbow import Rainbow
 from raybow.learner.split_step import SplitStep
 from raybow.learner.step import Batch, GradientStep
@@ -89,7 +89,13 @@ def test_a_compiled_block_equals_plain_rainbow_updates(double, as_on_a_gpu):
             root = np.sqrt(v[name] / (1 - 0.999 ** (k + 1)))
             w[name] = w[name] - 0.01 * m[name] / (1 - 0.9 ** (k + 1)) / (root + agent.adam_epsilon)
 
-    batches = tf.nest.map_structure(tf.constant, Batch(block, weights, noise))
+    rows = np.arange(K * B, dtype=np.int32).reshape(K, B, 1)
+    frames = {
+        name: np.concatenate([block.s_tm1[name], block.s_t[name]]).reshape(2 * K * B, -1) for name in SPEC
+    }
+    items = block._replace(s_tm1=rows, s_t=K * B + rows)._asdict()
+    batches = tf.nest.map_structure(tf.constant, Block(frames, items, weights, noise))
+    runner.compile()  # It must leave no trace.
     if as_on_a_gpu:
         outcomes = [runner.run(batches, 0, K)]
     else:
@@ -139,7 +145,7 @@ def test_the_target_uses_the_best_legal_action(mask, predicted, value):
     assert loss.targets.returns.numpy().tolist() == [[value]]
 
 
-@pytest.mark.parametrize("torso", ["minatar", "nature", "impala"])
+@pytest.mark.parametrize("torso", ["minatar", "nature", "btr"])
 def test_bfloat16_gives_nearly_the_same_gradients(torso):
     shape, gradients = (4, 1, 36, 36, 2), []
     pixels = {"observation": tf.constant(np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8))}

@@ -12,8 +12,23 @@ from raybow import RunError, UsageError
 from raybow.common.messages import Snapshot
 from raybow.store.checkpoint import manifest_bytes
 from raybow.store.checkpoints import Checkpoints
+from raybow.store.transfer import Token, WorkerFiles, restore_segment, stored_chunks
 from strangers import plant
 from toolbox import numbered_chunk, shard, transitions
+
+
+def asker(worker, *, far=False, calls=None):
+    """A `far` worker is on a machine that does not see the run's directory."""
+
+    def ask(method, *args):
+        name = method.__name__
+        if calls is not None:
+            calls.append(name)
+        return (
+            False if far and name in ("sees", "read_segment") else getattr(WorkerFiles(worker), name)(*args)
+        )
+
+    return ask
 
 
 class World:
@@ -32,14 +47,16 @@ class World:
 
     def save(self, checkpoints):
         learner = Snapshot({}, {"weights": np.full(3, self.rounds)})
-        asks = [lambda method, *args, s=s: getattr(s, method.__name__)(*args) for s in self.shards]
+        asks = [asker(self.shards[0]), asker(self.shards[1], far=True)]
         checkpoints.write({"rounds": self.rounds}, {"learner": learner}, asks)
 
 
 def stored_numbers(checkpoint, shards=2):
     numbers = [[] for _ in range(shards)]
     for index in range(shards):
-        for stored in itertools.chain(*checkpoint.chunks_of(index, shards)):
+        for stored in itertools.chain(
+            *itertools.starmap(stored_chunks, checkpoint.segments_of(index, shards))
+        ):
             np.testing.assert_array_equal(stored.masses, stored.chunk.items["r_t"] + 1)
             numbers[index] += transitions(stored.chunk).s_tm1["observation"].ravel().tolist()
     return numbers
@@ -191,7 +208,9 @@ def test_chunks_are_fetched_in_small_requests_and_held_a_segment_at_a_time(tmp_p
         replay.insert(numbered_chunk(first, 5), np.arange(first, first + 5) + 1.0)
 
     def ask(method, *args):
-        answer = getattr(replay, method.__name__)(*args)
+        answer = asker(replay, far=True)(method, *args)
+        if method.__name__ == "sees":
+            return answer
         if method.__name__ == "snapshot":
             return answer._replace(values=answer.values | {"chunk_bytes": 2**18})
         handed_out.extend(weakref.ref(chunk.items["r_t"]) for chunk in answer.values())
@@ -200,8 +219,24 @@ def test_chunks_are_fetched_in_small_requests_and_held_a_segment_at_a_time(tmp_p
         return answer
 
     Checkpoints(tmp_path).write({}, {}, [ask])
-    assert (max(requests), max(held)) == (2, 32)
+    assert (max(requests), max(held)) == (2, 16)
     assert stored_numbers(reopened(tmp_path).newest, shards=1) == [list(range(500))]
+
+
+@pytest.mark.parametrize("far", [False, True])
+def test_chunks_pass_the_driver_only_for_a_shard_that_cannot_see_the_files(tmp_path, far):
+    replay, copy, calls = World().advance().shards[0], shard(15), []
+    Checkpoints(tmp_path).write({}, {}, [asker(replay, far=far, calls=calls)])
+    for segment in reopened(tmp_path).newest.segments_of(0, 1):
+        restore_segment(asker(copy, far=far, calls=calls), *segment)
+    np.testing.assert_equal(copy.snapshot().arrays, replay.snapshot().arrays)
+    assert ("export" in calls, "load" in calls) == (far, far)
+
+
+def test_a_worker_does_not_take_another_runs_folder_at_the_same_path_for_the_store(tmp_path):
+    (tmp_path / "token").write_bytes(b"theirs")
+    assert not WorkerFiles(None).sees(Token(tmp_path / "token", b"ours"))
+    assert not WorkerFiles(None).sees(Token(tmp_path / "absent", b"ours"))
 
 
 def test_other_peoples_files_are_neither_pruned_nor_taken_for_checkpoints(tmp_path, world):

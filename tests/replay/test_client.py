@@ -6,7 +6,7 @@ import pytest
 from raybow.common.messages import WorkerLost
 from raybow.replay.client import Sampler, feedback_for, importance_weights
 from raybow.runtime.backend import InlineRemote
-from toolbox import numbered_chunk, shard
+from toolbox import layout, numbered_chunk, shard, spelt
 
 
 @pytest.fixture
@@ -18,18 +18,18 @@ def two_shards():
     remotes = {
         i: InlineRemote(lambda method, *args, i=i: getattr(shards[i], method)(*args)) for i in range(2)
     }
-    sampler = Sampler(np.random.default_rng(0), timeout_seconds=1)
+    sampler = Sampler(layout(), np.random.default_rng(0), timeout_seconds=1)
     sampler.connect(remotes)
     return shards, remotes, sampler
 
 
 def test_a_shard_with_nine_times_the_mass_supplies_nine_tenths_of_every_part_of_a_block(two_shards):
     block = two_shards[2].sample(40_000, {})
-    heavy = block.items["r_t"] >= 100
+    heavy = spelt(block)["r_t"] >= 100
     np.testing.assert_allclose(heavy.reshape(4, -1).mean(axis=1), 0.9, atol=0.01)
     np.testing.assert_array_equal(block.shards, heavy)
     np.testing.assert_allclose(block.probabilities, np.where(heavy, 0.09, 0.01))
-    np.testing.assert_array_equal(block.items["s_tm1/observation"][:, 0], block.items["r_t"])
+    np.testing.assert_array_equal(spelt(block)["s_tm1/observation"][:, 0], spelt(block)["r_t"])
 
 
 def test_weights_undo_the_bias_also_when_the_masses_were_out_of_date(two_shards):
@@ -77,7 +77,7 @@ def test_a_silent_shard_is_not_asked_again_until_it_has_answered(two_shards):
             answers.append(Future())
             return answers[-1]
 
-    sampler = Sampler(np.random.default_rng(0), timeout_seconds=0.01)
+    sampler = Sampler(layout(), np.random.default_rng(0), timeout_seconds=0.01)
     sampler.connect({0: remotes[0], 1: Silent()})
     assert [len(sampler.sample(10, {}).keys) for _ in range(3)] == [10] * 3
     assert len(answers) == 1

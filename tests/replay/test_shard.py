@@ -7,7 +7,7 @@ from raybow.replay.layout import Layout
 from raybow.replay.protocol import Feedback, StoredChunk
 from raybow.settings.keys import to_config
 from raybow.settings.presets import PRESETS
-from toolbox import numbered_chunk, shard
+from toolbox import numbered_chunk, shard, spelt
 
 
 class NaiveReplay:
@@ -44,15 +44,15 @@ def test_it_agrees_with_a_naive_replay(exponent, frames):
         feedback = None
         if late is not None:  # Priorities for the draw before, some of whose rows are gone by now.
             feedback = Feedback(late.keys, rng.uniform(0.1, 5, 8), 1.0)
-            naive.update(late.items["r_t"], feedback.priorities)
+            naive.update(spelt(late)["r_t"], feedback.priorities)
         late, masses = real.sample(8, feedback), naive.masses(exponent)
-        numbers = late.items["r_t"]
+        numbers = spelt(late)["r_t"]
         assert real.stats().size == len(masses)
         assert late.total_mass == pytest.approx(sum(masses.values()))
         np.testing.assert_allclose(late.masses, [masses[number] for number in numbers], rtol=1e-6)
-        np.testing.assert_array_equal(late.items["s_tm1/observation"][:, 0], numbers)
-        np.testing.assert_array_equal(late.items["s_t/observation"][:, 0], numbers + 1)
-    drawn = real.sample(100_000).items["r_t"]
+        np.testing.assert_array_equal(spelt(late)["s_tm1/observation"][:, 0], numbers)
+        np.testing.assert_array_equal(spelt(late)["s_t/observation"][:, 0], numbers + 1)
+    drawn = spelt(real.sample(100_000))["r_t"]
     for number, mass in masses.items():
         assert np.mean(drawn == number) == pytest.approx(mass / sum(masses.values()), abs=0.004)
 
@@ -101,7 +101,7 @@ def test_a_chunk_that_wraps_around_the_rings_is_exported_as_it_came():
     np.testing.assert_equal(copy.snapshot().arrays, arrays)
 
 
-def test_an_atari_transition_costs_under_8000_bytes():
-    config = to_config(PRESETS["atari"])
+def test_an_atari_transition_costs_under_8000_bytes_without_compression():
+    config = to_config(PRESETS["atari"] | {"replay.compress": False})
     spec = EnvSpec.from_dm_env(specs.Array((84, 84), np.uint8), specs.DiscreteArray(6))
     assert 84 * 84 < Layout.of_shard(config, spec).bytes / config.replay.capacity < 8_000

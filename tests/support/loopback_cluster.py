@@ -54,6 +54,11 @@ class LoopbackCluster:
         self.address, node, raylet = json.loads(self._process.stdout.readline())
         return node, psutil.Process(raylet)
 
+    def demands(self):
+        """What an autoscaler would be asked for."""
+        print("demands", file=self._process.stdin, flush=True)
+        return json.loads(self._process.stdout.readline())
+
     @staticmethod
     def lose(raylet):
         _kill([raylet, *raylet.children(recursive=True)])
@@ -68,11 +73,22 @@ def _kill(processes):
 def _serve():
     from unittest import mock
 
+    from ray._raylet import GcsClient
     from ray.cluster_utils import Cluster
+    from ray.core.generated.autoscaler_pb2 import GetClusterResourceStateReply
 
     answers, sys.stdout = sys.stdout, sys.stderr
     cluster = Cluster()
     for line in sys.stdin:
+        if line == "demands\n":
+            state = GetClusterResourceStateReply.FromString(
+                GcsClient(cluster.address).get_cluster_resource_state()
+            )
+            wanted = state.cluster_resource_state.pending_resource_requests
+            print(
+                json.dumps([dict(each.request.resources_bundle) for each in wanted]), file=answers, flush=True
+            )
+            continue
         variables, options = json.loads(line)
         with mock.patch.dict(os.environ, variables):
             node = cluster.add_node(**{"include_dashboard": False, "object_store_memory": 2**28, **options})

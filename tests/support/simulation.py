@@ -81,6 +81,9 @@ class Process:
             self._begin()
         return answer
 
+    def has_a_long_order(self):
+        return any(name == "act" and args[0].chunks > 1 for name, args, _ in self.calls)
+
     def die(self):
         if not self.dead:
             self.dead = True
@@ -96,7 +99,8 @@ class Process:
         if self.dead:
             self.world.clock.after(LATENCY_SECONDS, self._fail)
         else:
-            seconds = self.world.seconds.get(self.calls[0][0], LATENCY_SECONDS)
+            name, args, _ = self.calls[0]
+            seconds = self.world.seconds.get(name, LATENCY_SECONDS) * (args[0].chunks if name == "act" else 1)
             self.world.clock.after(seconds * (0.5 + self.world.rng.random()), self._finish)
 
     def _finish(self):
@@ -139,14 +143,15 @@ class Actor(Process):
         world, steps, shard = self.world, order.most_steps, None
         self.version = order.weights.version if order.weights else self.version
         require(self.version is not None, "an actor plays without weights")
-        self.done += 1
+        self.done += order.chunks
         if self.shards:
             shard = list(self.shards)[(self.id.number + self.done) % len(self.shards)]
             self.shards[shard].received += steps
-        inserted = 0 if shard is None else steps
+        inserted = {} if shard is None else {shard: steps}
         world.env_steps += steps
-        world.inserted += inserted
-        return ActReport(steps, self.done, shard, inserted, [1.0], [], self.version, 0.0, 0.0)
+        world.inserted += sum(inserted.values())
+        busy = world.seconds["act"] * steps / world.config.actors.chunk_size
+        return ActReport(steps, self.done, inserted, [1.0], [], self.version, busy, 0.0)
 
     def snapshot(self):
         return self.done
@@ -348,8 +353,10 @@ class World:
 
     def heartbeats(self):
         """Only simulators' steps beat."""
-        slow = (p for p in self.live.values() if p.slow_until > self.clock.time and not (p.hung or p.dead))
-        return [p.id for p in slow if p.id.role in ("actor", "evaluator")]
+        sound = (
+            p for p in self.live.values() if p.id.role in ("actor", "evaluator") and not (p.hung or p.dead)
+        )
+        return [p.id for p in sound if p.slow_until > self.clock.time or p.has_a_long_order()]
 
     def refresh(self):
         """Tests change `room` themselves."""
@@ -359,6 +366,9 @@ class World:
 
     def has_room(self, role):
         return self.room[role] > 0
+
+    def ask_for_room(self, workers):
+        self.asked_for = workers
 
     def shortage(self, role):
         return "all nodes are full", "Add one."

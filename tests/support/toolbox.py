@@ -67,7 +67,7 @@ def numbered_chunk(first, size):
 
 
 def transitions(chunk):
-    return Transitions.of(chunk.as_sample(transition_spec(config())))
+    return Transitions.of(chunk.spelt_out(transition_spec(config())))
 
 
 def probe(source):
@@ -80,14 +80,17 @@ def batch_of(source, seeds, concurrent=None):
     return make_batch(source, probe(source), seeds, 0, concurrent)
 
 
+def layout(capacity=1, frames=None):
+    return Layout(SPEC, transition_spec(config()), capacity, frames or 2 * capacity)
+
+
 def shard(capacity, *, frames=None, exponent=1.0, index=0, incarnation=0):
-    return Shard(
-        Layout(SPEC, transition_spec(config()), capacity, frames or 2 * capacity),
-        exponent,
-        0,
-        index,
-        incarnation,
-    )
+    return Shard(layout(capacity, frames), exponent, 0, index, incarnation)
+
+
+def spelt(drawn):
+    """The items of a draw or of a sample."""
+    return drawn.chunk.spelt_out(layout().item)
 
 
 def untrained_run(directory, env, settings=None):

@@ -208,3 +208,29 @@ class Sluggish(Signpost):
     def step(self, action):
         time.sleep(0.005)
         return super().step(action)
+
+
+class Screen(gymnasium.Env):
+    """On each of 10 steps a square shows on the left or the right, and naming its side pays 1."""
+
+    observation_space = gymnasium.spaces.Box(0, 255, (64, 64), np.uint8)
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, noise=False):
+        self._noise = noise
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._time = 0
+        return self._show(), {}
+
+    def step(self, action):
+        self._time += 1
+        reward = float(action == self._side)
+        return self._show(), reward, self._time == 10, False, {}
+
+    def _show(self):
+        self._side, row = self.np_random.integers(2), self.np_random.integers(56)
+        screen = self.np_random.integers(200 if self._noise else 1, size=(64, 64), dtype=np.uint8)
+        screen[row : row + 8, 8 + 40 * self._side :][:, :8] = 255
+        return screen

@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from raybow.common.config import Config
+from raybow.common.utils.memory import size_text
 from raybow.runtime.roles import Role, WorkerId
-from raybow.settings.fit import size_text
 
 Resources = dict[str, float]
 
@@ -99,6 +99,8 @@ class Placement:
             fix += f" Not answering so far: {', '.join(silent)}."
         if not needs:
             return "no node answers", "See `ray status`."
+        if "GPU" in needs and not any(node.total.get("GPU") for node in nodes):
+            return f"it needs {_text(needs)}, and Ray has found no GPU on any node (see `nvidia-smi`)", fix
         return f"it needs {_text(needs)} on one node, and the most that one has free is {_text(most)}", fix
 
     def _fitting(self, role: Role, nodes: list[Node], ignoring: Role | None = None) -> list[Node]:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from raybow.common.errors import UsageError
-from raybow.settings.fit import size_text
+from raybow.common.utils.memory import size_text
 from raybow.settings.resolve import Plan
 
 MOST_BYTES, MOST_FILES = 100_000_000, 20_000

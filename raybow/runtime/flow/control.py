@@ -88,10 +88,16 @@ class FlowControl:
         self.actors.book(actor, -1, -act.order.most_steps)
         actor.chunks = report.chunks
         self._env_steps += report.steps
-        self._inserted += report.inserted
-        # An order from before its shard came up has sent the chunk to the one that died.
-        if report.shard in self._shards and self._shards[report.shard] <= act.shards_seen:
-            self.limiter.inserted(report.shard, report.inserted)
+        # While the learner has work, the actors' orders are few, and long ones would only have older weights.
+        chunk_size, limiter = self._config.actors.chunk_size, self.limiter
+        wanted = not limiter.missing and not limiter.may_sample(self.learner_orders)
+        chunk_seconds = report.busy_seconds * chunk_size / max(1, report.steps)
+        self.actors.renew_lease(actor, chunk_seconds, wanted * limiter.most_ahead / chunk_size)
+        for shard, count in report.inserted.items():
+            self._inserted += count
+            # An order from before its shard came up has sent the chunk to the one that died.
+            if shard in self._shards and self._shards[shard] <= act.shards_seen:
+                limiter.inserted(shard, count)
 
     def shard_ready(self, number: int, received: int) -> None:
         self._shards_seen += 1
@@ -142,16 +148,16 @@ class FlowControl:
 
     def _act(self) -> Act | None:
         actors, chunk_size = self.actors, self._config.actors.chunk_size
-        steps = min(chunk_size, self._config.steps - self._env_steps - actors.reserved_steps)
-        most_in_flight = len(actors.states) * actors.orders_each * chunk_size
-        allowed = (
-            steps > 0 and self._shards and self.limiter.may_insert(actors.reserved_steps, most_in_flight)
-        )
+        left = self._config.steps - self._env_steps - actors.reserved_steps
+        most_in_flight = actors.leases * actors.orders_each * chunk_size
+        allowed = left > 0 and self._shards and self.limiter.may_insert(actors.reserved_steps, most_in_flight)
         if not allowed or (actor := actors.next_free()) is None:
             return None
+        steps = min(left, actor.lease * chunk_size)
         actors.book(actor, 1, steps)
         news, actor.weights = None if actor.weights is self._weights else self._weights, self._weights
-        order = ActOrder(steps, self._inserted, news, self._ladder, self._new_past(actor))
+        past = self._new_past(actor)
+        order = ActOrder(steps, self._inserted, news, self._ladder, past, actor.lease, actors.order_seconds)
         return Act(actor.number, order, self._shards_seen)
 
     def _new_past(self, actor: ActorState) -> SharedWeights | None:

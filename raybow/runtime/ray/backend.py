@@ -10,9 +10,9 @@ import ray
 from raybow.common.errors import UsageError
 from raybow.common.messages import SharedWeights, Weights
 from raybow.common.remote import Remote
-from raybow.replay.layout import Layout
 from raybow.runtime.cluster.placement import Node, Placement
 from raybow.runtime.cluster.shipment import folders_of, pack
+from raybow.runtime.ray.demand import Demand, ray_options
 from raybow.runtime.ray.health import Health
 from raybow.runtime.ray.heartbeats import Heartbeats
 from raybow.runtime.ray.nodes import REINSTALL, Nodes, on_node
@@ -33,8 +33,8 @@ class RayBackend:
         # Packed now, so that a late node runs the same code, and put once, so that it crosses to a node once.
         ship = cluster and folders and plan.config.cluster.ship_files
         self._shipment = ray.put(pack(folders)) if ship else None
-        shard_bytes = Layout.of_shard(plan.config, plan.spec).bytes
-        self._placement = Placement(plan.config, shard_bytes, cluster=cluster)
+        self._placement = Placement(plan.config, plan.layout.bytes, cluster=cluster)
+        self._demand = Demand()
         self._nodes = Nodes(tell, cluster=cluster)
         self._nodes.count_others(self._placement.held)
         self.require_alive = Health().require
@@ -51,19 +51,17 @@ class RayBackend:
                 return None
             self._end(actor)
         needs = self._placement.needs(worker_id.role, nodes)
-        custom = dict(needs)
-        options = {"num_cpus": custom.pop("CPU", 0), "num_gpus": custom.pop("GPU", 0)}
-        if "memory" in custom:
-            options["memory"] = custom.pop("memory")
+        self._demand.withdraw(worker_id)
         shipment = None if node.has_driver else self._shipment
-        handle = RayWorker.options(**options, resources=custom, scheduling_strategy=on_node(node)).remote(  # type: ignore[attr-defined]
+        handle = RayWorker.options(**ray_options(needs), scheduling_strategy=on_node(node)).remote(  # type: ignore[attr-defined]
             worker_id, self._context, shipment, self._heartbeats.relay
         )
         self._placement.take(worker_id, node, needs)
-        self._spawned[worker_id], self._changed_at = (RayRemote(handle, node.id), node), time.monotonic()
+        self._spawned[worker_id], self._changed_at = (RayRemote(handle), node), time.monotonic()
         return self._spawned[worker_id][0]
 
     def kill(self, worker_id: WorkerId, *, lost: bool = False) -> None:
+        self._demand.withdraw(worker_id)
         if worker_id in self._spawned:
             node = self._end(worker_id)
             if lost:
@@ -88,6 +86,13 @@ class RayBackend:
 
     def has_room(self, role: Role) -> bool:
         return self._nodes.settled and self._placement.choose(role, self._nodes.alive) is not None
+
+    def ask_for_room(self, workers: list[WorkerId]) -> None:
+        if self.cluster:
+            needs = {
+                role: self._placement.needs(role, self._nodes.alive) for role in {w.role for w in workers}
+            }
+            self._demand.show({worker: needs[worker.role] for worker in workers if needs[worker.role]})
 
     def shortage(self, role: Role) -> tuple[str, str]:
         return self._placement.shortage(role, self._nodes.alive)

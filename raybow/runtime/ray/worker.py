@@ -16,7 +16,6 @@ from raybow.common.messages import Weights, WorkerLost
 from raybow.common.remote import Answer, Args
 from raybow.common.utils import heartbeat
 from raybow.runtime.cluster.shipment import Shipment, load_plan, unpack
-from raybow.runtime.cluster.wire import for_the_wire
 from raybow.runtime.ray.fork_server import import_tensorflow_aloud
 from raybow.runtime.roles import Host, WorkerId
 from raybow.settings.resolve import Plan
@@ -26,7 +25,6 @@ _MOST_BEAT_SECONDS = 1.0
 
 class RayRemote(NamedTuple):
     handle: Any
-    node: str
 
     def call(self, method: Callable[[Any, *Args], Answer], *args: *Args) -> Future[Answer]:
         answer: Future[Any] = Future()
@@ -43,9 +41,7 @@ class RayRemote(NamedTuple):
             else:
                 answer.set_result(result)
 
-        distant = self.node != ray.get_runtime_context().get_node_id()
-        sent = map(for_the_wire, args) if distant else args
-        self.handle.call.remote(method.__name__, *sent).future().add_done_callback(translate)
+        self.handle.call.remote(method.__name__, *args).future().add_done_callback(translate)
         return answer
 
 
@@ -110,6 +106,10 @@ class RayWorker:
                 "address": ray.util.get_node_ip_address(),
                 "gpus": len(ray.get_gpu_ids()),
             }
+            if result["gpus"] and self._given[0].role == "learner" and "GPU" not in result["device"]:
+                from raybow.common.tensorflow.gpu import why_no_gpu
+
+                result["no_gpu"] = why_no_gpu()
         return result
 
     def _set_up(self) -> Host:

@@ -80,7 +80,7 @@ class MetricsRecorder:
             self._lag_sum += report.steps * max(0, learners_updates - report.weights_version[1])
             self._lag_steps += report.steps
         self.counters.env_steps += report.steps
-        self.counters.inserted += report.inserted
+        self.counters.inserted += sum(report.inserted.values())
         self.counters.episodes += len(report.returns)
         self._return_sum += sum(report.returns)
         self._return_count += len(report.returns)

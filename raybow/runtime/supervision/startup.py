@@ -55,12 +55,16 @@ class Startup:
         self.fill_room()
 
     def fill_room(self) -> None:
-        """With `actors.count=auto`, adds actors while there is room."""
+        """With `actors.count=auto`, adds actors while there is room. It may also ask for more room."""
         supervisor = self.supervisor
         if self._config.actors.count == "auto" and supervisor.replacing:
             placed = all(worker.placed for worker in supervisor.workers())
             while placed and len(supervisor.actors) < MOST_ACTORS and self._backend.has_room("actor"):
                 placed = self._add_actor().placed
+        if self._config.cluster.autoscale:
+            self._backend.ask_for_room(
+                [w.id for w in supervisor.workers() if not w.placed and supervisor.replacing]
+            )
 
     def require_room(self) -> None:
         """Raises if a worker without which the run cannot go on or end has had no room for too long."""
@@ -80,7 +84,7 @@ class Startup:
 
     def _add_actor(self) -> Worker[ActorRole]:
         number, config = len(self.supervisor.actors), self._config
-        chunks = self._flow.limiter.most_slack / config.replay.samples_per_insert / config.actors.chunk_size
+        chunks = self._flow.limiter.most_ahead / config.actors.chunk_size
         if number == math.ceil(chunks) and not self._backend.inline:
             self._metrics.tell(
                 f"Warning: only {number:,} actor(s) can play at a time, or their chunks would overrun the "
@@ -108,7 +112,7 @@ class Startup:
             self._ready(worker)
 
     def _shard_ready(self, shard: Worker[ShardRole], stats: ShardStats) -> None:
-        shard.facts |= stats._asdict()
+        shard.facts |= stats._replace(short_of_memory=False)._asdict()  # The next look reports it.
         self._ready(shard)
         self._connect_all()
         self._flow.shard_ready(shard.id.number, stats.received if stats.size else 0)
@@ -119,8 +123,9 @@ class Startup:
 
     def _learner_ready(self, learner: Worker[LearnerRole], updates: int, weights: SharedWeights) -> None:
         learner.ready, facts = True, learner.facts
-        unusable = facts.get("gpus") and "GPU" not in facts["device"]
-        hint = " Ray gave it a GPU that TensorFlow cannot use: install the gpu extra." if unusable else ""
+        hint = (
+            f" Ray gave it a GPU that TensorFlow cannot use: {facts['no_gpu']}" if "no_gpu" in facts else ""
+        )
         place = f" of {facts['address']}" if self._backend.cluster else ""
         self._metrics.tell(f"The learner runs on {facts['device']}{place}.{hint}")
         self.supervisor.call(learner, LearnerRole.connect, self._shards())

@@ -14,6 +14,7 @@ from raybow.runtime.clock import Clock
 from raybow.runtime.roles import WorkerId
 from raybow.runtime.supervision.worker import Worker
 from raybow.store.checkpoints import Checkpoints
+from raybow.store.transfer import WorkerFiles
 from toolbox import SPEC, config, numbered_chunk, shard
 
 RUN = {"counters": {"lives": {}}}
@@ -44,7 +45,7 @@ class Gate:
 
 def worker(role, target, before=lambda: None):
     made = Worker(WorkerId(role, 0, 0), Clock(), [])
-    made.remote = InlineRemote(lambda method, *args: before() or getattr(target, method)(*args))
+    made.remote = InlineRemote(lambda method, *args: before() or getattr(WorkerFiles(target), method)(*args))
     return made
 
 

@@ -191,7 +191,7 @@ def test_actors_that_the_replay_cannot_keep_busy_get_one_warning(actors, warning
 
 def test_an_order_costs_the_driver_no_more_with_a_thousand_actors():
     def lines_per_order(actors):
-        run, lines, orders = world(steps=256 * 3_500, actors__count=actors, replay__capacity=10**7), 0, 0
+        run, lines, orders = world(steps=10**9, actors__count=actors, replay__capacity=10**7), 0, 0
         run.seconds |= {"act": 1e-5, "learn": 1e-6, "snapshot": 1e-6}  # No status is due meanwhile.
 
         def count(frame, event, _):
@@ -204,6 +204,7 @@ def test_an_order_costs_the_driver_no_more_with_a_thousand_actors():
             orders += method == "act"
             if method == "act" and orders in (2_000, 2_200):
                 sys.settrace(count if orders == 2_000 else tracer)
+                run.interrupted = orders > 2_000
 
         run.on_call, tracer = on_call, sys.gettrace()
         run.run()

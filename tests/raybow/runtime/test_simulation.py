@@ -49,6 +49,7 @@ class Chaos(World):
         self.orders_each = 2 if self.cluster else 1
         self.ordered = Counter()  # steps, by the actor that has not yet answered for them
         self.ordered_steps = 0
+        self.longest_order = self.chunk
 
     def on_call(self, process, method, args):
         # A connect is queued for each coming and going of a shard.
@@ -78,16 +79,20 @@ class Chaos(World):
 
     def forgiven(self):
         """The samples that lost shards have cost: each a new warm-up, and the chunks on their way to it."""
-        on_their_way = self.config.actors.count * self.orders_each * self.chunk
+        on_their_way = self.config.actors.count * self.orders_each * self.longest_order
         return self.lost["replay"] * self.ratio * (self.config.replay.min_size + on_their_way)
 
     def slack(self):
-        block, all_orders = self.config.block_size, self.config.actors.count * self.orders_each * self.chunk
+        block, all_orders = (
+            self.config.block_size,
+            self.config.actors.count * self.orders_each * self.longest_order,
+        )
         return min(
             3 * block + self.ratio * all_orders, max(block, self.ratio * self.config.replay.capacity / 2)
         )
 
     def check_the_lead(self, actor, steps):
+        self.longest_order = max(self.longest_order, steps)
         unlearnt = (
             self.ratio * (self.inserted + self.ordered_steps - self.config.replay.min_size) - self.sampled
         )
@@ -137,7 +142,9 @@ class Chaos(World):
         require(self.env_steps == steps, "no lost order: the steps do not add up")
         left = self.owed() - self.sampled
         # What is owed stays so if the run ends in a lost shard's warm-up.
-        most = self.slack() + self.ratio * self.chunk + self.forgiven() if self.lost["replay"] else block
+        most = (
+            self.slack() + self.ratio * self.longest_order + self.forgiven() if self.lost["replay"] else block
+        )
         require(left < most + 1e-5, "ratio: the run has ended before its updates")
         last = [row for row in self.rows if row["phase"] == "eval"][-1]
         require(last["policy_env_steps"] == steps, "no lost order: the last weights were not evaluated")

@@ -1,16 +1,14 @@
 import dataclasses
 import pickle
 
-import numpy as np
 import pytest
 
 from raybow.common.errors import UsageError
 from raybow.runtime.cluster import shipment
 from raybow.runtime.cluster.placement import Node, Placement
-from raybow.runtime.cluster.wire import for_the_wire
 from raybow.runtime.roles import WorkerId
 from raybow.settings.resolve import resolve
-from toolbox import config, numbered_chunk
+from toolbox import config
 
 GB = 10**9
 
@@ -86,15 +84,6 @@ def test_what_others_have_taken_is_not_free_and_a_lack_has_both_figures():
         cause == "it needs 4.0 GB of memory on one node, and the most that one has free is 3.0 GB of memory"
     )
     assert "replay.capacity" in fix
-
-
-def test_pixels_are_compressed_on_the_wire_and_arrive_unchanged():
-    plain = numbered_chunk(0, 100)
-    assert for_the_wire(plain) is plain
-    pixels = plain._replace(frames={"screen": np.tile(np.arange(84, dtype=np.uint8), (101, 84, 1))})
-    data = pickle.dumps(for_the_wire(pixels))
-    assert len(data) < pixels.frames["screen"].nbytes / 10
-    np.testing.assert_equal(pickle.loads(data)._asdict(), pixels._asdict())
 
 
 def test_a_shipment_has_the_neighbours_and_nothing_private_or_bulky(tmp_path):

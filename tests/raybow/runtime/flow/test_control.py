@@ -1,5 +1,7 @@
 """Flow control by itself: events in, orders out."""
 
+import pytest
+
 from raybow.actors.protocol import ActReport, EvalReport, Evaluation, Played
 from raybow.learner.protocol import LearnReport
 from raybow.runtime.flow.actors import ActorPool
@@ -31,10 +33,10 @@ def orders(flow):
     return list(iter(lambda: flow.next_order(train=True), None))
 
 
-def answer(flow, *acts):
+def answer(flow, *acts, chunk_seconds=1.0):
     for act in acts:
         steps, chunks = act.order.most_steps, flow.actors.states[act.actor].chunks + 1
-        flow.acted(act, ActReport(steps, chunks, 0, steps, [], [], None, 0, 0))
+        flow.acted(act, ActReport(steps, chunks, {0: steps}, [], [], None, chunk_seconds * steps / 10, 0))
 
 
 def test_nothing_is_ordered_before_every_shard_is_up():
@@ -94,6 +96,31 @@ def test_chunks_that_went_to_a_dead_shard_do_not_fill_its_replacement():
     assert flow.limiter.missing == 20
     answer(flow, *orders(flow)[:2])
     assert flow.limiter.missing == 0
+
+
+@pytest.mark.parametrize(
+    ("actors", "ratio", "lease"),
+    [
+        (2, 1e-4, 1),  # Few actors cost the driver little.
+        (400, 1e-4, 8),  # 2 s of an order
+        (400, 1.0, 1),  # The learner has work.
+    ],
+)
+def test_leases_grow_with_the_actors_while_the_learner_waits_for_them(actors, ratio, lease):
+    flow = started([0] * actors, steps=10**9, replay__samples_per_insert=ratio, replay__capacity=10**7)
+    for _ in range(4):
+        answer(flow, *(order for order in orders(flow) if isinstance(order, Act)), chunk_seconds=0.25)
+    assert max(actor.lease for actor in flow.actors.states.values()) == lease
+    assert flow.actors.leases == sum(actor.lease for actor in flow.actors.states.values())
+
+
+def test_all_leases_together_fit_the_share_of_the_replay_that_the_actors_may_be_ahead_by():
+    pool = ActorPool(2, repeatable=False)
+    for number in range(100):
+        pool.add(number, 0)
+    for actor in [*pool.states.values()] * 5:
+        pool.renew_lease(actor, chunk_seconds=0.001, most_in_all=600)
+    assert pool.leases == 300
 
 
 def scored(score):

@@ -21,8 +21,8 @@ def test_a_row_has_the_rates_of_its_own_period_and_a_resumed_clock_goes_on():
     metrics, world = recorder(Counters(seconds=100, env_steps=9_000))
     world.clock.time = 50  # The start does not count.
     metrics.start_measuring()
-    metrics.acted(ActReport(30, 1, 0, 30, [1.0, 2.0], [], (0, 10), 2.0, 0.0), actors=2, learners_updates=50)
-    metrics.acted(ActReport(10, 1, 0, 10, [6.0], [], (0, 50), 0.0, 0.0), actors=2, learners_updates=50)
+    metrics.acted(ActReport(30, 1, {0: 30}, [1.0, 2.0], [], (0, 10), 2.0, 0.0), actors=2, learners_updates=50)
+    metrics.acted(ActReport(10, 1, {0: 10}, [6.0], [], (0, 50), 0.0, 0.0), actors=2, learners_updates=50)
     world.clock.time = 54
     metrics.learned(learned(loss=3.0))
     metrics.learned(learned(loss=2.0))
