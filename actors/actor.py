@@ -18,6 +18,7 @@ from raybow.actors.follower import WeightFollower
 from raybow.actors.games.batch import GameList
 from raybow.actors.games.self_play import SelfPlay
 from raybow.actors.protocol import ActOrder, ActReport
+from raybow.actors.scouts import Scouts
 from raybow.common.config import Config
 from raybow.common.errors import RunError
 from raybow.common.items import Chunk
@@ -59,7 +60,8 @@ class Actor:
             adder = RaggedAdder(partial(_adder, config), layout.item, layout.spec, envs.size)
             self._collector = SelfPlay(config, envs, network, adder, self._exploration, background=background)
         else:
-            self._collector = SoloPlay(envs, network, _adder(config), self._exploration)
+            scouts = Scouts(config.exploration, network.mask_format, envs.size)
+            self._collector = SoloPlay(envs, network, _adder(config), self._exploration, scouts)
         self._inserter = Inserter(config.supervision.hang_seconds / 2)
         self._weights = WeightFollower(network, background=background)
         self._chunks = 0

@@ -8,11 +8,14 @@ import numpy as np
 from raybow.actors.adders import Adder
 from raybow.actors.envs.protocol import BatchedEnv, Steps
 from raybow.actors.exploration import Exploration
+from raybow.actors.scouts import Scouts
 from raybow.common.batch_policy import BatchPolicy, State
 from raybow.common.items import Chunk
-from raybow.common.messages import Arrays, SharedWeights
+from raybow.common.messages import Arrays, SharedWeights, prefixed, under
 from raybow.common.networks.network import Network
 from raybow.common.specs.env_spec import MASK
+
+_SCOUTS = "scouts/"
 
 
 class Collected(NamedTuple):
@@ -37,7 +40,10 @@ class Collector(Protocol):
 class SoloPlay:
     """For environments with one agent."""
 
-    def __init__(self, envs: BatchedEnv, network: Network, adder: Adder, exploration: Exploration) -> None:
+    def __init__(
+        self, envs: BatchedEnv, network: Network, adder: Adder, exploration: Exploration, scouts: Scouts
+    ) -> None:
+        self._scouts = scouts
         self._envs, self._network, self._adder, self._exploration = envs, network, adder, exploration
         self._policy = BatchPolicy(network, envs.size, exploring=True)
         self._steps: Steps | None = None
@@ -60,6 +66,7 @@ class SoloPlay:
         self._returns += latest.reward
         returns = self._returns[latest.ended].tolist()
         self._returns[latest.first] = 0
+        self._scouts.observe(rng, actions, latest, self._legal(latest))
         chunk = self._adder.add(actions, explored, latest, memory)
         return Collected(chunk, int(latest.moved.sum()), returns, seconds)
 
@@ -67,17 +74,21 @@ class SoloPlay:
         """It has no opponent."""
 
     def state(self) -> Arrays:
-        return self._adder.state()
+        return self._adder.state() | prefixed(_SCOUTS, self._scouts.state())
 
     def restore(self, state: Arrays) -> None:
-        self._adder.restore(state)
+        self._adder.restore({name: x for name, x in state.items() if not name.startswith(_SCOUTS)})
+        self._scouts.restore(under(_SCOUTS, state))
+
+    def _legal(self, steps: Steps) -> np.ndarray:
+        return steps.observation.get(MASK, self._all_legal).reshape(self._all_legal.shape)
 
     def _choose(self, rng: np.random.Generator, progress: int) -> tuple[np.ndarray, np.ndarray]:
         """The actions, and which of them are exploratory."""
         if self._steps is None or not ((first := self._steps.first) | ~self._steps.ended).any():
             return self._no_actions  # All streams only reset now, whatever the action.
         observation, noise = self._steps.observation, self._network.draw_noise(rng, *self._policy.noise_shape)
-        legal = observation.get(MASK, self._all_legal).reshape(self._all_legal.shape)
-        forced = self._exploration.choose(rng, progress, legal, first)
+        legal = self._legal(self._steps)
+        forced = self._scouts.choose(rng, legal, self._exploration.choose(rng, progress, legal, first))
         decision, self._state = self._policy.step(observation, first, self._state, noise, forced)
         return decision.actions.numpy(), decision.explored.numpy()

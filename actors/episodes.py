@@ -1,6 +1,6 @@
 """Evaluates a policy in environments with one agent."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from raybow.actors.episode_notes import EpisodeNotes
 from raybow.actors.protocol import Played
 from raybow.common.batch_policy import BatchPolicy
 from raybow.common.config import Config
-from raybow.common.messages import Weights
 from raybow.common.networks.network import Network
 
 MOST_TRIES = 20
@@ -22,13 +21,11 @@ class Episodes:
         self._network = network
         self._policy = BatchPolicy(network, envs.size)
 
-    def play(self, rivals: Sequence[Weights] = ()) -> Generator[None, None, Played]:
-        returns, cut_off, episode, _ = yield from self._round(self._config.episodes)
-        while len(returns) < self._config.episodes:
-            more = yield from self._round(self._config.episodes - len(returns))
-            returns += more.returns
-            cut_off += more.cut_off
-        return Played(returns, cut_off, episode)
+    def play(self, count: int) -> Generator[None, None, Played]:
+        played = yield from self._round(count)
+        while len(played.returns) < count:
+            played = played.joined((yield from self._round(count - len(played.returns))))
+        return played
 
     def _round(self, most_episodes: int) -> Generator[None, None, Played]:
         """One episode in each environment. Taking the first few to end would favour short episodes.
@@ -58,4 +55,4 @@ class Episodes:
             active &= lengths < self._config.max_episode_steps
             yield
         episode = notes.arrays(self._network.head.bounds.numpy())
-        return Played(returns[counted].tolist(), cut_off, episode)
+        return Played(returns[counted].tolist(), cut_off, episode, steps=max(1, int(lengths.sum())))

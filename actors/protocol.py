@@ -51,16 +51,33 @@ class Played(NamedTuple):
     cut_off: int  # episodes that reached the limit of steps
     episode: Arrays | None  # the notes on the first
     matches: tuple[Match, ...] = ()  # among rivals: against the opponent, and then each earlier policy
+    steps: int = 0
+
+    def joined(self, more: "Played") -> "Played":
+        """The matches stay the first ones."""
+        cut_off, steps = self.cut_off + more.cut_off, self.steps + more.steps
+        return self._replace(returns=self.returns + more.returns, cut_off=cut_off, steps=steps)
+
+
+class Verdict(NamedTuple):
+    played: Played  # the episodes to report: for a challenger, the fresh ones
+    score: float  # which makes it the best, if no earlier one's is higher
+    reached: bool  # stop.return
 
 
 class Evaluation(NamedTuple):
     weights: Weights  # the very weights that were played
-    played: Played
+    verdict: Verdict
+
+    @property
+    def played(self) -> Played:
+        return self.verdict.played
 
 
 class EvalReport(NamedTuple):
     evaluation: Evaluation | None  # None while episodes are still running
     faults: list[str]
+    busy_seconds: float = 0.0  # of the processor
 
 
 class ActorRole(Protocol):
@@ -77,6 +94,8 @@ class ActorRole(Protocol):
 class EvaluatorRole(Protocol):
     """What the driver may ask of the evaluator."""
 
-    def begin(self, weights: SharedWeights, *rivals: SharedWeights) -> EvalReport | None: ...
+    def begin(
+        self, weights: SharedWeights, bar: float | None, *rivals: SharedWeights
+    ) -> EvalReport | None: ...
     def go_on(self) -> EvalReport: ...
     def close(self) -> None: ...

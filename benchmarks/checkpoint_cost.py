@@ -13,7 +13,7 @@ import numpy as np
 from runs import Run, memory, train
 
 STORED = 200_000
-PERIOD_SECONDS, AFFECTED_SECONDS, MEASURED_SECONDS = 15, 5, 120
+PERIOD_SECONDS, AFFECTED_SECONDS, MEASURED_SECONDS = 15, 5, 50
 
 
 def learn_a_while(run: Run, updates: int) -> None:

@@ -1,8 +1,9 @@
 """Runs raybow and its peers in turn on the same work, and prints the ratios with their spread.
 
-Usage: python benchmarks/compare.py [PART ...] [--repeats N] [--venvs DIR]
+Usage: python benchmarks/compare.py [PART ...] [--repeats N] [--venvs DIR] [--tasks NAME ...] [--patience X]
 
-The parts are cartpole, minatar and atari (updates per second), solve (CartPole to 475) and replay.
+The parts are race (against PPO), cartpole, minatar and atari (updates per second), solve (CartPole to 475)
+and replay.
 Each peer is installed into a virtual environment of its own at its first use.
 """
 
@@ -22,6 +23,7 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 from peers.work import CAPACITY, ENVS, MIN_SIZE, STEPS_PER_UPDATE, WORK
+from race import race
 from runs import family, memory, train
 
 PEERS = Path(__file__).with_name("peers")
@@ -203,12 +205,23 @@ def replay(repeats: int, venvs: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=[*WORK, "solve", "replay"])
+    parser.add_argument("parts", nargs="*", default=["race", *WORK, "solve", "replay"])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--venvs", type=Path, default=Path("~/.cache/raybow/peers").expanduser())
+    parser.add_argument("--tasks", nargs="*", default=[], help="of the race; by default all")
+    parser.add_argument(
+        "--patience", type=float, default=20, help="PPO is stopped at this times raybow's time"
+    )
     arguments = parser.parse_args()
     for part in arguments.parts:
-        if part == "solve":
+        if part == "race":
+            race(
+                python_of("sb3", arguments.venvs.absolute()),
+                arguments.tasks,
+                arguments.repeats,
+                arguments.patience,
+            )
+        elif part == "solve":
             solve(arguments.venvs.absolute())
         elif part == "replay":
             replay(arguments.repeats, arguments.venvs.absolute())

@@ -4,17 +4,16 @@ A frame is a run of independent LZ4 blocks, with no header. Any frames in a row 
 frame, which one call expands without the GIL. A block that does not shrink is kept as it is, for 4 bytes.
 """
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-import lz4.frame
+import cramjam
 import numpy as np
 
-_HEADER_BYTES, _END_MARK = 7, bytes(4)
-# What is expanded at once stays in the cache. From twice this size, malloc maps fresh pages for each piece.
-_PIECE_BYTES = 2**18
+# By the LZ4 frame format: its magic number, independent blocks of up to 64 KiB, and the checksum of that.
+_HEADER, _END_MARK, _BLOCK_BYTES = bytes.fromhex("04224d18 60 40 82"), bytes(4), 2**16
+_KEPT_AS_IT_IS = 1 << 31
 
 
 @dataclass(frozen=True)
@@ -26,10 +25,9 @@ class Compressed:
 
     @classmethod
     def of(cls, frames: np.ndarray) -> Self:
-        bodies = [
-            lz4.frame.compress(row, block_linked=False, store_size=False)[_HEADER_BYTES : -len(_END_MARK)]
-            for row in _as_bytes(np.ascontiguousarray(frames))
-        ]
+        rows = np.ascontiguousarray(frames).reshape(len(frames), -1).view(np.uint8)
+        starts = range(0, rows.shape[1], _BLOCK_BYTES)
+        bodies = [b"".join(_block(row[start : start + _BLOCK_BYTES]) for start in starts) for row in rows]
         return cls(np.frombuffer(b"".join(bodies), np.uint8), np.array(list(map(len, bodies)), np.int32))
 
     @classmethod
@@ -45,14 +43,13 @@ class Compressed:
 
     def expand_into(self, frames: np.ndarray) -> None:
         """`frames` is contiguous, and has the entry's shape and dtype."""
-        rows, starts = _as_bytes(frames), [0, *np.cumsum(self.sizes).tolist()]
-        context, step = lz4.frame.create_compression_context(), max(1, _PIECE_BYTES // rows.shape[1])
-        for first, last in itertools.pairwise([*range(0, len(self), step), len(self)]):
-            piece = rows[first:last].reshape(-1)
-            header = lz4.frame.compress_begin(context, source_size=piece.size, block_linked=False)
-            body = self.data[starts[first] : starts[last]].data
-            piece[:] = np.frombuffer(lz4.frame.decompress(b"".join([header, body, _END_MARK])), np.uint8)
+        whole = b"".join([_HEADER, self.data.data, _END_MARK])
+        if cramjam.lz4.decompress_into(whole, frames.reshape(-1).view(np.uint8)) != frames.nbytes:
+            raise ValueError("Compressed frames do not have the size of their entry.")
 
 
-def _as_bytes(frames: np.ndarray) -> np.ndarray:
-    return frames.reshape(len(frames), -1).view(np.uint8)
+def _block(plain: np.ndarray) -> bytes:
+    packed = cramjam.lz4.compress_block(plain, store_size=False)
+    if len(packed) < len(plain):
+        return len(packed).to_bytes(4, "little") + bytes(packed)
+    return (len(plain) | _KEPT_AS_IT_IS).to_bytes(4, "little") + plain.tobytes()

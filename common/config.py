@@ -135,6 +135,10 @@ class ExplorationConfig(Section):
     """Environment steps over which the chance falls."""
     longest_hold_steps: Count = 100
     """Until then, every other environment holds a random action for n steps, with a chance like 1/n²."""
+    scout_share: Share = 0.0
+    """While the agent finds no reward, this share of the episodes seeks out what has not been seen yet."""
+    scout_finds: Count = 100
+    """That share falls to 0 over this many rewards that the agent finds in an actor's other episodes."""
 
 
 class ReplayConfig(Section):
@@ -250,8 +254,10 @@ class LearnerConfig(Section):
 class EvalConfig(Section):
     period_steps: Count = 5_000
     """Environment steps between evaluations. One more follows the last step."""
-    episodes: Count = 32
-    """Episodes per evaluation, without noise or random actions."""
+    time_share: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Skip evaluations that would take more than this share of the processor time. `--inline` skips none."""
+    episodes: Count | Auto = "auto"
+    """Episodes per evaluation, without noise or random actions. `auto` goes by the spread of the returns."""
     max_episode_steps: Count = 10_000
     """An evaluation episode is cut off after this many steps."""
     opponent: str | None = None
@@ -259,6 +265,8 @@ class EvalConfig(Section):
 
     def width(self, envs_per_actor: int) -> int:
         """How many environments play side by side."""
+        if self.episodes == "auto":
+            return min(16, envs_per_actor)
         return min(self.episodes, 2 * envs_per_actor) if envs_per_actor > 1 else 1
 
 

@@ -1,5 +1,20 @@
-"""`python -m raybow`."""
+"""The `raybow` command, and `python -m raybow`."""
 
-from raybow.cli import main
+import sys
 
-main()
+from raybow.runtime.ray.head_start import head_start
+
+_WITHOUT_A_PRIVATE_RAY = ("--inline", "--address", "--dry-run", "--help")
+
+
+def main() -> None:
+    words = sys.argv[1:]
+    trains = words[:1] in (["train"], ["resume"])
+    with head_start(trains and not any(word.startswith(_WITHOUT_A_PRIVATE_RAY) for word in words)):
+        from raybow import cli
+
+        cli.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,5 +1,6 @@
 """Training and resuming from Python. The command line calls these too."""
 
+import functools
 import itertools
 import os
 import re
@@ -7,13 +8,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, ParamSpec
 
 from raybow.common.errors import UsageError
 from raybow.common.messages import Arrays
 from raybow.common.tensorflow.startup import import_tensorflow
 from raybow.progress import open_progress
 from raybow.runtime.launch import Callback, Counters, is_cluster, launch
+from raybow.runtime.ray.head_start import head_start
 from raybow.settings import fit
 from raybow.settings.keys import flatten
 from raybow.settings.resolve import Env, Plan, resolve
@@ -21,6 +23,8 @@ from raybow.store.checkpoints import Checkpoints
 from raybow.store.locations import Location, for_reading, for_writing, is_uri
 from raybow.store.policies import read_policy
 from raybow.store.run_directory import RunDirectory
+
+Arguments = ParamSpec("Arguments")
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,16 @@ class Run:
     """The mean return of the last evaluation."""
 
 
+def _with_head_start(function: Callable[Arguments, Run]) -> Callable[Arguments, Run]:
+    @functools.wraps(function)
+    def wrapped(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Run:
+        with head_start(not kwargs.get("inline") and kwargs.get("address") is None):
+            return function(*args, **kwargs)
+
+    return wrapped
+
+
+@_with_head_start
 def train(
     config: Location | None = None,
     *,
@@ -102,6 +116,7 @@ def train(
     return _result(directory, counters)
 
 
+@_with_head_start
 def resume(
     directory: Location,
     *,

@@ -68,6 +68,7 @@ class RandomPlay:
         """Counting those that have not ended."""
         self.paid_early = False
         """Whether a step paid that did not end its episode."""
+        self.step_seconds: list[float] = []
         self.shrinkage: dict[str, list[float]] = {entry.name: [] for entry in self.declared.inputs}
         """Of the first stream's frames, the share of their size that they keep under compression."""
         self._lengths = np.zeros(self.simulator.size, int)
@@ -164,6 +165,8 @@ class RandomPlay:
     def _timed(self, phase: int) -> Iterator[None]:
         wall, cpu = time.perf_counter(), time.thread_time()
         yield
+        if phase:
+            self.step_seconds.append(time.perf_counter() - wall)
         self._spent[int(phase)] += time.perf_counter() - wall, time.thread_time() - cpu
 
     @contextlib.contextmanager

@@ -5,7 +5,7 @@ import dataclasses
 import time
 from collections.abc import Generator
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, median
 
 import dm_env
 
@@ -49,6 +49,8 @@ class Survey:
     """It is slow to start, and its steps mostly wait."""
     longest_episode: int
     """Counting those that had not ended. In a game, in the moves of one seat."""
+    step_seconds: float
+    """Of one stream. The median, so that it leaves out resets and warming up."""
     shrinkage: dict[str, float]
     """By entry, the share of their size that its frames keep under compression."""
     game: GameTraits | None = None
@@ -134,6 +136,7 @@ def _findings(source: EnvSource, play: RandomPlay, statistics_before: dict[str, 
         is_maze=_may_be_a_maze(play) and play.longest_episode >= _LONG_EPISODE_STEPS,
         waits=play.waits,
         longest_episode=(play.watch or play).longest_episode,
+        step_seconds=median(play.step_seconds or [0]) / play.simulator.size,
         shrinkage={name: fmean(shares) for name, shares in play.shrinkage.items()},
         game=play.watch.traits() if play.watch else None,
     )

@@ -66,9 +66,8 @@ class Matches:
         self._evaluations = 0
         self._notes = _SeatNotes(EpisodeNotes(config.agent))
 
-    def play(self, rivals: Sequence[Weights] = ()) -> Generator[None, None, Played]:
+    def play(self, count: int, rivals: Sequence[Weights] = ()) -> Generator[None, None, Played]:
         self._evaluations += 1
-        count = self._config.eval.episodes
         episodes = yield from self._episodes(count, _Others(self._opponents))
         notes, matches = self._notes.notes.arrays(self._network.head.bounds.numpy()), [_match(episodes)]
         returns = matches[0].returns
@@ -82,7 +81,8 @@ class Matches:
             network.saver.from_arrays(None, weights.arrays)
             others = _Others((), earlier, opening_moves)
             matches.append(_match((yield from self._episodes(count + -count % self._seats, others))))
-        return Played(returns, sum(each.cut_off for each in episodes), notes, tuple(matches))
+        cut_off, steps = sum(each.cut_off for each in episodes), sum(each.moves for each in episodes)
+        return Played(returns, cut_off, notes, tuple(matches), max(1, steps))
 
     @functools.cached_property
     def _earlier(self) -> tuple[Network, SeatedPolicy]:

@@ -12,6 +12,8 @@ import platform
 import sys
 from collections.abc import Iterator
 
+from raybow.common.tensorflow.cache import program_folder
+
 # TensorFlow imports this module, and with it all of Keras, unless that fails. Only a user's own torso
 # needs Keras, and it is a third of the time that a worker takes to start.
 _EAGER_KERAS = "keras.src.optimizers"
@@ -30,10 +32,11 @@ def default_variables(**values: str) -> Iterator[None]:
             os.environ.pop(name, None)
 
 
-def start_tensorflow(threads: int | None = None, *, side_by_side: bool = False) -> None:
+def start_tensorflow(threads: int | None = None, *, side_by_side: bool = False, cache: bool = False) -> None:
     """Takes effect if TensorFlow has run nothing yet. 0 threads are one for each core.
 
-    With `side_by_side`, two programs can run at once, or two branches of one.
+    With `side_by_side`, two programs can run at once, or two branches of one. With `cache`, what XLA
+    compiles is kept for later processes.
     """
     import tensorflow as tf
 
@@ -55,6 +58,10 @@ def start_tensorflow(threads: int | None = None, *, side_by_side: bool = False) 
                 "--xla_cpu_multi_thread_eigen=false",
             ]
         variables["XLA_FLAGS"] = " ".join(flags)
+    if cache and (folder := program_folder(tf.__version__, os.environ.get("XLA_FLAGS", variables))):
+        # For the CPU only: a GPU's programs also depend on its model and its libraries.
+        options = f"--tf_xla_persistent_cache_directory={folder} --tf_xla_persistent_cache_device_types=CPU"
+        variables["TF_XLA_FLAGS"] = options
     # The first operation opens the devices, and the first compilation reads XLA's flags for good.
     # It is for the CPU, since a GPU that cannot compile matters only to a learner, which says why.
     with default_variables(**variables), tf.device("CPU"):
@@ -86,6 +93,8 @@ def import_tensorflow(threads: int | None = None, *, onednn: bool = False, start
         undo.callback(os.close, stderr)
         undo.callback(os.dup2, stderr, 2)
         os.dup2(undo.enter_context(open(os.devnull, "w")).fileno(), 2)
+        undo.callback(sys.setdlopenflags, sys.getdlopenflags())
+        sys.setdlopenflags(os.RTLD_LAZY)  # Few of its symbols are ever called, and binding all takes 0.3 s.
         importlib.import_module("tensorflow")
         if start:
             start_tensorflow(threads)

@@ -90,4 +90,4 @@ def import_tensorflow_for(plan: Plan, role: str, *, inline: bool) -> None:
 
         if role == "replay" or (role != "learner" and not plan.config.actors.gpu):
             tf.config.set_visible_devices([], "GPU")  # An actor's share of one is for its simulator.
-        start_tensorflow(threads, side_by_side=side_by_side)
+        start_tensorflow(threads, side_by_side=side_by_side, cache=True)

@@ -62,12 +62,18 @@ class Checkpointer:
         self._reopening = threading.Lock()  # Meanwhile there is no newest checkpoint.
         self._learner_being_stored: Part | None = None  # newer than that of any checkpoint
 
+    @property
+    def score_to_beat(self) -> float | None:
+        return self._policies.best_score
+
     def restore(self, worker: Worker[Any]) -> Future[None]:
         """Brings a new worker to its state in the newest checkpoint."""
         return self._restorers[worker.id.role].submit(self._restore, worker)
 
-    def keep_policy(self, weights: Weights, eval_return: float, standing: Standing | None) -> Future[None]:
-        return self._writer.submit(self._policies.offer, weights, eval_return, standing)
+    def keep_policy(
+        self, weights: Weights, eval_return: float, standing: Standing | None, score: float
+    ) -> Future[None]:
+        return self._writer.submit(self._policies.offer, weights, eval_return, standing, score)
 
     def checkpoint(
         self,

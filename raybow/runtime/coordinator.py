@@ -27,6 +27,7 @@ class Coordinator:
         league: League | None,
     ) -> None:
         self._league = league
+        flow.evaluations.bar = checkpointer.score_to_beat
         flow.past = league.past if league else ()
         self._flow = flow
         self._supervisor = supervisor
@@ -64,7 +65,8 @@ class Coordinator:
             supervisor.call(supervisor.evaluator, EvaluatorRole.go_on, then=partial(self._evaluated, order))
         else:
             then, rivals = partial(self._evaluated, order), self._league.rivals if self._league else []
-            supervisor.call(supervisor.evaluator, EvaluatorRole.begin, order.weights, *rivals, then=then)
+            bar = self._flow.evaluations.bar
+            supervisor.call(supervisor.evaluator, EvaluatorRole.begin, order.weights, bar, *rivals, then=then)
 
     def _acted(self, actor: Worker[ActorRole], order: Act, report: ActReport) -> None:
         flow, warming_up = self._flow, self._flow.limiter.missing
@@ -96,7 +98,9 @@ class Coordinator:
                 )
                 self._flow.past = self._league.past
             mean = self._metrics.evaluated(report.evaluation, order.env_steps, standing and standing.rating)
-            kept = self._checkpointer.keep_policy(report.evaluation.weights, mean, standing)
+            kept = self._checkpointer.keep_policy(
+                report.evaluation.weights, mean, standing, report.evaluation.verdict.score
+            )
             self._supervisor.expect(None, kept)
 
     def _got_stats(self, shard: Worker[ShardRole], stats: ShardStats) -> None:

@@ -158,8 +158,7 @@ def _backend(
     frames = 8 * config.block_size * config.env.frame_stack + 4 * actors * config.actors.chunk_size
     store_bytes = 2**30 + frames * plan.spec.frame_bytes
     workers = actors + config.replay.shards + 2
-    onednn = plan.architecture.large_convolutions
-    with ray_session(address, directory.logs, object_store_bytes=store_bytes, workers=workers, onednn=onednn):
+    with ray_session(address, directory.logs, object_store_bytes=store_bytes, workers=workers):
         from raybow.runtime.ray.backend import RayBackend
 
         yield RayBackend(plan, tell, cluster=is_cluster(address))

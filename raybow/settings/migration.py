@@ -10,9 +10,9 @@ _LEAST_KEYS_OF_A_STORED_CONFIG = 50
 
 
 def migrated_settings(settings: Settings) -> Settings:
-    """A `config.yaml` carries no format, so one of format 1 is known by being whole without the new key."""
+    """A `config.yaml` carries no format, so one of format 1 is known by being whole without the new keys."""
     stored = len(settings) >= _LEAST_KEYS_OF_A_STORED_CONFIG
-    return {"network.revision": 1} | settings if stored else settings
+    return {"network.revision": 1, "exploration.scout_share": 0.0} | settings if stored else settings
 
 
 def migrated_architecture(stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -42,15 +42,32 @@ PIXELS: Settings = _IMAGES | {
     "learner.block_updates": 8,
     "learner.report_period_updates": 128,
     "eval.period_steps": 10_000,
-    "eval.episodes": 8,
 }
 
+# For a table of actions. Values travel back as fast as the network can follow.
+VECTORS: Settings = {
+    "agent.n_step": 6,
+    "agent.learning_rate": 2e-3,
+    "agent.target_period_updates": 16,
+    "agent.noisy_hidden": False,
+    "agent.average_updates": 500,
+    "learner.block_updates": 16,
+}
+BOARDS: Settings = VECTORS | {
+    "agent.learning_rate": 1e-3,
+    "replay.min_size": 1_000,
+    "actors.envs_per_actor": 16,
+    "learner.publish_period_updates": 32,
+}
+# Values have no long way to travel, so their precision comes first.
+SHORT_EPISODES: Settings = {"agent.n_step": 3, "agent.learning_rate": 1e-3, "agent.target_period_updates": 48}
+
 PRESETS: dict[str, Settings] = {
-    "cartpole": {
+    "cartpole": VECTORS
+    | {
         "env.id": "CartPole-v1",
         "steps": 200_000,
-        "exploration.decay_steps": 5_000,
-        "exploration.epsilon_end": "auto",
+        "exploration.decay_steps": 3_000,
         "eval.period_steps": 2_000,
         "eval.episodes": 20,
         "stop.return": 475.0,
@@ -195,7 +212,6 @@ CONTINUOUS: Settings = {
     "replay.samples_per_insert": 32.0,
     "actors.envs_per_actor": 8,
     "eval.period_steps": 2_000,
-    "eval.episodes": 16,
 }
 MANY_JOINTS: Settings = {
     "agent.batch_size": 128,
@@ -203,7 +219,7 @@ MANY_JOINTS: Settings = {
     "replay.samples_per_insert": 16.0,
     "network.hidden": [256, 256],
 }
-LONG_EPISODES: Settings = {"eval.period_steps": 10_000, "eval.episodes": 4}
+LONG_EPISODES: Settings = {"eval.period_steps": 10_000}
 _FEW_JOINTS, _LONG_EPISODE_STEPS = 2, 350
 
 

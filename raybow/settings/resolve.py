@@ -18,8 +18,9 @@ from raybow.settings import yaml_text
 from raybow.settings.environment import require_same_spec, stored_form, surveyed, warnings_of
 from raybow.settings.games import BUILT_IN_OPPONENTS, Opponent, game_defaults, game_settings, read_opponent
 from raybow.settings.keys import FIELDS, Settings, flatten, to_config
+from raybow.settings.measured import measured_defaults
 from raybow.settings.migration import migrated_settings
-from raybow.settings.presets import AUTOSCALED, MAZES, ONLY_FOR_ITS_OWN_ENV, PRESETS, defaults_for
+from raybow.settings.presets import AUTOSCALED, ONLY_FOR_ITS_OWN_ENV, PRESETS, defaults_for
 from raybow.settings.sequences import memory_defaults
 from raybow.store.locations import for_reading, is_uri
 from raybow.store.policies import read_policy
@@ -112,12 +113,11 @@ def resolve(
     if spec.game and not preset:
         for_the_game, further_notes = game_defaults(found, given)
         defaults, notes = defaults | for_the_game, notes + further_notes
-    if found.is_maze and not preset and "agent.discount" not in given:
-        defaults |= MAZES
-        notes.append(f"Only an episode's end pays, so agent.discount is {MAZES['agent.discount']}.")
     if draft.network.memory and "network.memory" not in preset:
         defaults |= memory_defaults(found.longest_episode, spec, given)
     if not preset:
+        measured, further_notes = measured_defaults(found, spec, defaults, given, timed=processes != "one")
+        defaults, notes = defaults | measured, notes + further_notes
         defaults |= _within_memory(defaults, draft, spec, given)
     roomy = to_config(defaults | {"actors.chunk_steps": 1} | given)
     usual = _value("actors.chunk_steps", defaults)

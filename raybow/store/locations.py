@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from raybow.common.tensorflow.cache import cache_root
 from raybow.store.run_directory import RunDirectory
 
 Location = str | os.PathLike[str]
@@ -20,9 +21,8 @@ def is_uri(location: Location) -> bool:
 def for_writing(location: Location) -> RunDirectory:
     if not is_uri(location):
         return RunDirectory(Path(location))
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
     name = hashlib.sha256(str(location).rstrip("/").encode()).hexdigest()[:16]
-    return _remote(str(location), cache / "raybow" / name)
+    return _remote(str(location), cache_root() / name)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """A run's best and latest policy, each in one file that needs nothing else to load."""
 
 import contextlib
+import math
 from typing import Any, NamedTuple
 
 from raybow.common.errors import UsageError
@@ -64,6 +65,12 @@ def _read(directory: RunDirectory, name: str) -> Snapshot:
     return content
 
 
+def _score(policy: Snapshot) -> float | None:
+    """Format 1 has only the return, and so has a policy that challenged no other."""
+    score = policy.values.get("score")
+    return policy.values["eval_return"] if score is None else score
+
+
 class PolicyWriter:
     """For the run's owner, who has all of its files on this machine and so need not ask a store."""
 
@@ -71,24 +78,33 @@ class PolicyWriter:
         self._directory = directory
         self._architecture = architecture.model_dump(mode="json")
         self._latest = (-1, -1)
-        self._best = self._score_to_beat()
+        self.best_score = self._score_to_beat()
 
     def offer(
-        self, weights: Weights, eval_return: float | None = None, standing: Standing | None = None
+        self,
+        weights: Weights,
+        eval_return: float | None = None,
+        standing: Standing | None = None,
+        score: float | None = None,
     ) -> None:
-        """Stores the weights as the latest if they are, and as the best by their standing or their return."""
+        """Stores the weights as the latest if they are, and as the best by their standing or their score.
+
+        The score is by default the return.
+        """
+        score = eval_return if score is None else score
         values: dict[str, Any] = {
             "format": FORMAT,
             "architecture": self._architecture,
             "updates": weights.version[1],
             "eval_return": eval_return,
             "rating": standing and standing.rating,
+            "score": score if score is not None and math.isfinite(score) else None,
         }
         content = Snapshot(values, weights.arrays)
-        highest = eval_return is not None and (self._best is None or eval_return >= self._best)
+        highest = score is not None and (self.best_score is None or score >= self.best_score)
         if standing.best if standing else highest:
             write_whole(self._directory.path / _name("best"), content)
-            self._best = eval_return
+            self.best_score = score
         if weights.version > self._latest:
             write_whole(self._directory.path / _name("latest"), content)
             self._latest = weights.version
@@ -96,7 +112,7 @@ class PolicyWriter:
     def _score_to_beat(self) -> float | None:
         directory = self._directory
         try:
-            return _read(directory, _name("best")).values["eval_return"]
+            return _score(_read(directory, _name("best")))
         except FileNotFoundError:
             pass
         except Damaged as error:
@@ -109,5 +125,5 @@ class PolicyWriter:
             latest = _read(directory, _name("latest"))
             if latest.values["eval_return"] is not None:
                 write_whole(directory.path / _name("best"), latest)
-            return latest.values["eval_return"]
+            return _score(latest)
         return None

@@ -7,7 +7,7 @@ from collections import Counter, deque
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from raybow.actors.protocol import ActorRole, ActReport, EvalReport, Evaluation, Played
+from raybow.actors.protocol import ActorRole, ActReport, EvalReport, Evaluation, Played, Verdict
 from raybow.common.messages import Weights, WorkerLost
 from raybow.learner.protocol import LearnerRole, LearnReport
 from raybow.replay.protocol import ShardRole, ShardStats
@@ -201,20 +201,22 @@ class Learner(Process):
 
 
 class Evaluator(Process):
-    def begin(self, weights):
+    def begin(self, weights, bar):
         self.version = weights.version
         return None if weights.owner.dead else self.go_on()
 
     def go_on(self):
         if self.world.rng.random() < 0.5:
             return EvalReport(None, [])
-        return EvalReport(
-            Evaluation(Weights(self.version, {}), Played([float(self.version[1])], 0, None)), []
-        )
+        score, target = float(self.version[1]), self.world.config.stop.target
+        verdict = Verdict(Played([score], 0, None), score, target is not None and score >= target)
+        return EvalReport(Evaluation(Weights(self.version, {}), verdict), [])
 
 
 class FakeCheckpointer:
     """Asks the workers as the real one does, but between the clock's events and not on threads."""
+
+    score_to_beat = None
 
     def __init__(self, world):
         self._world = world
@@ -252,7 +254,7 @@ class FakeCheckpointer:
 
         return _drive(job(), Future())
 
-    def keep_policy(self, weights, eval_return, standing):
+    def keep_policy(self, weights, eval_return, standing, score):
         return _drive(None for _ in ())
 
     def close(self):

@@ -27,7 +27,7 @@ class ActorPool:
 
     def __init__(self, orders_each: int, *, repeatable: bool) -> None:
         self.orders_each = orders_each
-        self._repeatable = repeatable
+        self.repeatable = repeatable
         self.states: dict[int, ActorState] = {}
         self.orders = self.reserved_steps = self.leases = 0
         # By the orders that they hold, and then by how long they have held that many.
@@ -57,7 +57,7 @@ class ActorPool:
         line = next(filter(None, self._lines[:-1]), None)
         if line is None:
             return None
-        return min(line, key=lambda a: (a.chunks, a.number)) if self._repeatable else next(iter(line))
+        return min(line, key=lambda a: (a.chunks, a.number)) if self.repeatable else next(iter(line))
 
     def book(self, actor: ActorState, orders: int, steps: int) -> None:
         """Orders were given, or with negative amounts answered."""
@@ -71,7 +71,7 @@ class ActorPool:
     def renew_lease(self, actor: ActorState, chunk_seconds: float, most_in_all: float) -> None:
         """It at most doubles, up to the chunks that fill an order's time and the actor's share of all."""
         share = most_in_all / len(self.states) / self.orders_each
-        fitting = 1 if self._repeatable else int(min(self._lease_seconds / max(chunk_seconds, 1e-6), share))
+        fitting = 1 if self.repeatable else int(min(self._lease_seconds / max(chunk_seconds, 1e-6), share))
         lease = max(1, min(2 * actor.lease, fitting))
         self.leases += lease - actor.lease
         actor.lease = lease

@@ -39,7 +39,7 @@ class FlowControl:
         self._config = config
         self.actors = actors
         self.limiter = RateLimiter(config.replay, config.block_size, credit)
-        self.evaluations = Evaluations(config.stop.target)
+        self.evaluations = Evaluations(None if actors.repeatable else config.eval.time_share)
         self.running = False  # from when the learner, all shards and an actor were first up together
         self.updates = 0  # in the learner's weights; a replacement has fewer
         self._most_updates = 0
@@ -87,6 +87,7 @@ class FlowControl:
         actor = self.actors.states[act.actor]
         self.actors.book(actor, -1, -act.order.most_steps)
         actor.chunks = report.chunks
+        self.evaluations.others_worked(report.busy_seconds)
         self._env_steps += report.steps
         # While the learner has work, the actors' orders are few, and long ones would only have older weights.
         chunk_size, limiter = self._config.actors.chunk_size, self.limiter
@@ -122,6 +123,7 @@ class FlowControl:
         if report is None:
             return
         self.limiter.sampled(self._config.block_size)
+        self.evaluations.others_worked(report.busy_seconds)
         self.updates = report.total_updates
         self._most_updates = max(self._most_updates, self.updates)
         self._weights = report.for_actors or self._weights

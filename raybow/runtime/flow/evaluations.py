@@ -1,10 +1,14 @@
 """Which weights the evaluator plays next, and what its results mean for the run."""
 
-from statistics import fmean
 from typing import NamedTuple
 
 from raybow.actors.protocol import EvalReport
 from raybow.common.messages import SharedWeights
+
+# A share of the processor time that the start has taken.
+_FIRST_ALLOWANCE_SECONDS = 1.0
+# Under a share of the time, evaluations are at least this share of the run's steps apart.
+_LEAST_GAP = 0.01
 
 
 class Evaluate(NamedTuple):
@@ -15,12 +19,17 @@ class Evaluate(NamedTuple):
 
 
 class Evaluations:
-    """Of the weights that are handed over during an evaluation, only the newest are played."""
+    """Of the weights that are handed over during an evaluation, only the newest are played.
 
-    def __init__(self, target: float | None) -> None:
-        self._target = target
+    With a `time_share`, none are played while the evaluator has had more than that of all the work's seconds.
+    """
+
+    def __init__(self, time_share: float | None = None) -> None:
+        self.bar: float | None = None
+        """The score of the best policy so far."""
         self.target_reached = False
         self.last_is_done = False
+        self._time_share, self._allowance, self._due_at = time_share, _FIRST_ALLOWANCE_SECONDS, 0.0
         self._queued: Evaluate | None = None
         self._playing: Evaluate | None = None
         self._evaluator_is_free = False
@@ -36,6 +45,10 @@ class Evaluations:
     def hand_over(self, weights: SharedWeights, env_steps: int, *, last: bool = False) -> None:
         self._queued = Evaluate(weights, env_steps, last)
 
+    def others_worked(self, seconds: float) -> None:
+        if self._time_share is not None:
+            self._allowance += seconds * self._time_share / (1 - self._time_share)
+
     def evaluator_ready(self) -> None:
         self._evaluator_is_free = True
 
@@ -46,18 +59,26 @@ class Evaluations:
         """No report means that the weights have died with their learner."""
         self._evaluator_is_free = True
         if report is not None and self._playing is not None:
+            self._allowance -= report.busy_seconds
             if report.evaluation is None:
                 return
-            mean = fmean(report.evaluation.played.returns)
-            self.target_reached |= self._target is not None and mean >= self._target
+            _, score, reached = report.evaluation.verdict
+            self.bar = score if self.bar is None else max(self.bar, score)
+            self.target_reached |= reached
             self.last_is_done |= self._playing.last
+            self._due_at = (1 + _LEAST_GAP) * self._playing.env_steps
         self._playing = None
 
     def next_order(self) -> Evaluate | None:
-        if not self._evaluator_is_free or self.at_rest:
+        if not self._evaluator_is_free or not (self._playing or self._is_due(self._queued)):
             return None
         self._evaluator_is_free = False
         if self._playing is not None:
             return self._playing._replace(begun=True)
         self._playing, self._queued = self._queued, None
         return self._playing
+
+    def _is_due(self, order: Evaluate | None) -> bool:
+        if order is None or order.last or self._time_share is None:
+            return order is not None
+        return self._allowance > 0 and order.env_steps >= self._due_at

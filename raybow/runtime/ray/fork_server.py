@@ -19,8 +19,8 @@ _RETRY_SECONDS = 0.02
 _LAUNCHER_FLAGS = ("--language", "--serialized-runtime-env-context")
 
 
-def server_command(address: str, *, onednn: bool) -> list[str]:
-    return [sys.executable, "-P", __file__, "serve", address, str(int(onednn)), *sys.path]
+def server_command(address: str) -> list[str]:
+    return [sys.executable, "-P", __file__, "serve", address, *sys.path]
 
 
 def worker_command(address: str, rays_command: Sequence[str]) -> list[str]:
@@ -29,12 +29,12 @@ def worker_command(address: str, rays_command: Sequence[str]) -> list[str]:
     return [sys.executable, "-I", "-S", __file__, "ask", address, *rays_command[worker:]]
 
 
-def import_tensorflow_aloud(*, onednn: bool) -> None:
+def import_tensorflow_aloud() -> None:
     """As a worker does: what it prints goes to Ray's logs."""
     from raybow.common.tensorflow.startup import default_variables, import_tensorflow
 
     with default_variables(TF_CPP_MIN_LOG_LEVEL="0"):
-        import_tensorflow(onednn=onednn, start=False)
+        import_tensorflow(onednn=True, start=False)
 
 
 def _ask(address: str, *arguments: str) -> None:
@@ -44,7 +44,7 @@ def _ask(address: str, *arguments: str) -> None:
         server.sendall(json.dumps([arguments, dict(os.environ)]).encode())
 
 
-def _serve(address: str, onednn: str, *import_path: str) -> None:
+def _serve(address: str, *import_path: str) -> None:
     """Returns only in the forks. Nothing here may start a thread, run an operation or open a GPU."""
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(address)
@@ -56,7 +56,7 @@ def _serve(address: str, onednn: str, *import_path: str) -> None:
 
         gc.disable()
         with default_variables(OMP_NUM_THREADS="1"):  # NumPy would start a thread for each core.
-            import_tensorflow_aloud(onednn=onednn == "1")
+            import_tensorflow_aloud()
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The raylet watches the forks, so nobody waits here.
         while True:
             with listener.accept()[0] as asker, asker.makefile("rb") as message:

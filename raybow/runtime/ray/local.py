@@ -19,36 +19,17 @@ from typing import Any
 from raybow.common.errors import RunError
 from raybow.runtime.ray import fork_server, internals
 from raybow.runtime.ray.connection import connect, import_ray, messages_to, ray_variables
+from raybow.runtime.ray.head_start import VARIABLES, take_ground
 from raybow.runtime.ray.internals import Private
 from raybow.runtime.ray.reaper import Reaper
 
-# A socket's path holds 107 bytes (103 on macOS), of which Ray and mkdtemp add up to 85.
-_MAX_TEMP_ROOT_BYTES = 18
 _RAYLET_SECONDS = 30
-
-_VARIABLES = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Loopback only, with no route look-up, on Linux too.
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "",
-    "RAY_NUM_THREADS_ENV_VARS": "",  # Ray would set OMP_NUM_THREADS, which is the simulator's business.
-    # What a user may have set for a real cluster.
-    "RAY_ADDRESS": None,
-    "RAY_AUTH_TOKEN_PATH": None,
-    "RAY_GCS_SERVER_PORT": None,
-    "RAY_JOB_CONFIG_JSON_ENV_VAR": None,
-    "RAY_LOG_TO_STDERR": None,
-    "RAY_OVERRIDE_RESOURCES": None,
-    "RAY_REDIS_ADDRESS": None,
-    "RAY_RUNTIME_ENV_HOOK": None,
-}
 
 _running: list[Reaper] = []
 
 
 @contextmanager
-def private_ray(
-    logs: Path, *, gpus: int | None, object_store_bytes: int, workers: int, onednn: bool
-) -> Iterator[None]:
+def private_ray(logs: Path, *, gpus: int | None, object_store_bytes: int, workers: int) -> Iterator[None]:
     """Runs the block connected to a new Ray instance, of which nothing is left afterwards but logs."""
     (logs / "ray").mkdir(parents=True, exist_ok=True)
     # A new one, so that all which the reaper tidies away is Ray's. Every worker makes its log folder
@@ -56,15 +37,11 @@ def private_ray(
     folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d_%H-%M-%S_"), dir=logs / "ray"), "logs")
     folder.mkdir()
     with ExitStack() as stack:
-        scratch = Path(tempfile.mkdtemp(prefix="raybow", dir=_temp_root()))
-        reaper = Reaper(scratch, folder)
+        scratch, reaper, forks = take_ground()
         _running.append(reaper)
         stack.callback(_running.remove, reaper)
         stack.callback(reaper.stop)
-        forks = str(scratch / "forks") if sys.platform == "linux" else None
-        if forks:
-            with ray_variables(_VARIABLES):
-                reaper.spawn(fork_server.server_command(forks, onednn=onednn), os.environ)
+        reaper.log_to(folder)
 
         import_ray()
         import ray
@@ -75,7 +52,7 @@ def private_ray(
         stack.callback(tokens.reset_cache)
         stack.callback(ray.shutdown)
         try:
-            with ray_variables({**_VARIABLES, "RAY_AUTH_TOKEN": secrets.token_hex(32)}):
+            with ray_variables({**VARIABLES, "RAY_AUTH_TOKEN": secrets.token_hex(32)}):
                 _start(reaper, scratch, folder, gpus, object_store_bytes, workers, forks)
         except Exception as error:
             raise RunError(f"Ray did not start: {error}\nIts logs are in {folder}.") from error
@@ -86,13 +63,6 @@ def kill_private_ray() -> None:
     """Ends every process of this process's private Ray, if it has one. For use just before `os._exit`."""
     for reaper in list(_running):
         reaper.stop()
-
-
-def _temp_root() -> str:
-    root = tempfile.gettempdir()
-    # The raylet splits its workers' command line at spaces.
-    fits = len(os.fsencode(root)) <= _MAX_TEMP_ROOT_BYTES and " " not in root
-    return root if fits or not os.access("/tmp", os.W_OK) else "/tmp"
 
 
 def _start(

@@ -24,6 +24,7 @@ import psutil
 
 _STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _POLL_SECONDS = 0.2
+_OUTPUT, _LOGS = "reaper.log", "logs"
 # Only a process that waits for a dead disk or device outlasts SIGKILL for this long.
 _KILL_SECONDS = 10.0
 _PR_SET_PDEATHSIG = 1
@@ -31,17 +32,17 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 class Reaper:
-    """The driver's handle on a reaper, which deletes `scratch` and tidies `logs` when it ends."""
+    """The driver's handle on a reaper, which deletes `scratch` and tidies the logs when it ends."""
 
-    def __init__(self, scratch: Path, logs: Path) -> None:
+    def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
         # Until it has left the driver's process group, a signal to that group would kill the child.
         # It inherits this mask, and drops whatever arrived meanwhile.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
         try:
-            with (logs / "reaper.log").open("ab") as log:
+            with (scratch / _OUTPUT).open("ab") as log:
                 self.process = subprocess.Popen(
-                    [sys.executable, "-P", __file__, str(os.getpid()), str(scratch), str(logs)],
+                    [sys.executable, "-P", __file__, str(os.getpid()), str(scratch)],
                     stdin=subprocess.PIPE,
                     stdout=log,
                     stderr=log,
@@ -50,6 +51,10 @@ class Reaper:
                 )
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def log_to(self, logs: Path) -> None:
+        """It may have started before the run had a directory."""
+        (self._scratch / _LOGS).symlink_to(logs)
 
     def spawn(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
         """Starts a process below the reaper. If that process ends, everything does."""
@@ -135,7 +140,7 @@ def _tidy(logs: Path) -> None:
             shutil.copymode(logs.parents[1], folder)
 
 
-def _main(driver: int, scratch: Path, logs: Path) -> None:
+def _main(driver: int, scratch: Path) -> None:
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)  # Drops a pending one.
         # A handler, because Ray's processes and their children would inherit SIG_IGN.
@@ -151,9 +156,13 @@ def _main(driver: int, scratch: Path, logs: Path) -> None:
         _serve(driver)
     finally:
         _kill_descendants()
+        with contextlib.suppress(OSError):  # Ray has never started.
+            logs = (scratch / _LOGS).readlink()
+            with contextlib.suppress(OSError):
+                shutil.copy(scratch / _OUTPUT, logs)
+            _tidy(logs)
         shutil.rmtree(scratch, ignore_errors=True)
-        _tidy(logs)
 
 
 if __name__ == "__main__":
-    _main(int(sys.argv[1]), Path(sys.argv[2]), Path(sys.argv[3]))
+    _main(int(sys.argv[1]), Path(sys.argv[2]))

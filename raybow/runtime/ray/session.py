@@ -30,7 +30,6 @@ def ray_session(
     gpus: int | None = None,
     object_store_bytes: int,
     workers: int,
-    onednn: bool = False,
 ) -> Iterator[None]:
     """Runs the block with Ray initialised.
 
@@ -44,7 +43,6 @@ def ray_session(
         gpus: How many GPUs a private Ray declares; None detects them.
         object_store_bytes: Of a private Ray's object store, from 75 MiB. It takes memory as it fills.
         workers: How many actor processes the block will start.
-        onednn: Whether the TensorFlow that a private Ray's workers share is to use oneDNN.
 
     Raises:
         UsageError: The cluster at `address` cannot be used.
@@ -57,7 +55,5 @@ def ray_session(
         with remote_ray(address, logs.absolute()):
             yield
     else:
-        with private_ray(
-            logs.absolute(), gpus=gpus, object_store_bytes=object_store_bytes, workers=workers, onednn=onednn
-        ):
+        with private_ray(logs.absolute(), gpus=gpus, object_store_bytes=object_store_bytes, workers=workers):
             yield

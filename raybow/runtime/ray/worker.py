@@ -120,6 +120,6 @@ class RayWorker:
             root = unpack(shipment, Path(here.get_temp_dir(), here.get_session_name()))
         plan = load_plan(*context, root)
         self._given = worker_id, context, None
-        import_tensorflow_aloud(onednn=plan.architecture.large_convolutions)
+        import_tensorflow_aloud()
         self._beat_seconds = min(_MOST_BEAT_SECONDS, plan.config.supervision.hang_seconds / 10)
         return Host(plan, worker_id, functools.partial(share, plan), inline=False)

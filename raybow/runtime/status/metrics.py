@@ -126,7 +126,7 @@ class MetricsRecorder:
         self._warn_of_clipping()
 
     def evaluated(self, evaluation: Evaluation, env_steps: int, rating: float | None = None) -> float:
-        (returns, _, episode, matches), updates = evaluation.played, evaluation.weights.version[1]
+        (returns, _, episode, matches, _), updates = evaluation.played, evaluation.weights.version[1]
         mean = self.counters.eval_return = fmean(returns)
         self.counters.rating, game = rating, {}
         if matches:

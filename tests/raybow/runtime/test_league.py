@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from raybow.actors.protocol import Evaluation, Match, Played
+from raybow.actors.protocol import Evaluation, Match, Played, Verdict
 from raybow.common.messages import Weights
 from raybow.runtime.backend import share_inline
 from raybow.runtime.league import MOST_MEMBERS, League, elo
@@ -16,7 +16,7 @@ def match(wins, draws=0, losses=0):
 def admit(league, updates, against_earlier, against_opponent=None):
     matches = (against_opponent or match(64), *[against_earlier] * len(league.rivals))
     weights = Weights((0, updates), {"kernel": np.array([updates])})
-    return league.admit(Evaluation(weights, Played(matches[0].returns, 0, None, matches)))
+    return league.admit(Evaluation(weights, Verdict(Played(matches[0].returns, 0, None, matches), 0, False)))
 
 
 def best_of(league):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from raybow.actors.protocol import ActReport, EvalReport, Evaluation, Played
+from raybow.actors.protocol import ActReport, EvalReport, Evaluation, Played, Verdict
 from raybow.learner.protocol import LearnReport
 from raybow.runtime.flow.actors import ActorPool
 from raybow.runtime.flow.control import Act, FlowControl, Learn
@@ -124,11 +124,13 @@ def test_all_leases_together_fit_the_share_of_the_replay_that_the_actors_may_be_
 
 
 def scored(score):
-    return EvalReport(Evaluation(None, Played([score], 0, None)), [])
+    return EvalReport(
+        Evaluation(None, Verdict(Played([score], 0, None), score, score >= 5)), [], busy_seconds=2
+    )
 
 
 def test_only_the_newest_weights_wait_and_a_lost_evaluator_starts_again():
-    evaluations = Evaluations(target=5)
+    evaluations = Evaluations()
     evaluations.evaluator_ready()
     evaluations.hand_over("a", 1)
     assert evaluations.next_order().weights == "a"
@@ -145,3 +147,18 @@ def test_only_the_newest_weights_wait_and_a_lost_evaluator_starts_again():
     assert not (evaluations.target_reached or evaluations.last_is_done)
     evaluations.answered(scored(5))
     assert evaluations.target_reached and evaluations.last_is_done and evaluations.at_rest
+
+
+def test_under_a_share_of_the_time_evaluations_wait_for_the_others_work_but_the_last_does_not():
+    evaluations, played = Evaluations(time_share=0.2), 0
+    evaluations.evaluator_ready()
+    for second in range(1, 81):
+        evaluations.others_worked(1)
+        evaluations.hand_over("weights", second)
+        if evaluations.next_order():
+            evaluations.answered(scored(second / 100))
+            played += 1
+    assert played == 11  # 2 s each, against 80 s and the start's
+    assert evaluations.next_order() is None
+    evaluations.hand_over("last", 80, last=True)
+    assert evaluations.next_order().last

@@ -107,7 +107,7 @@ class Driver:
 
     def scratch(self) -> Path:
         reaper = psutil.Process(self.process.pid).children()[0]
-        return Path(reaper.cmdline()[-2])
+        return Path(reaper.cmdline()[-1])
 
     def finish(self) -> tuple[int, str, str]:
         """The exit status, and whatever else was printed."""

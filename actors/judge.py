@@ -1,0 +1,94 @@
+"""Decides how many episodes an evaluation gets, and what they prove."""
+
+import math
+from collections.abc import Callable, Generator
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from raybow.actors.protocol import Played, Verdict
+from raybow.common.config import Config
+
+Playing = Generator[None, None, Played]
+
+_LEAST_EPISODES, _LEAST_FOR_THE_TARGET = 8, 32
+# A first look ends when its standard error is this share of the returns' size, or its steps are up.
+_PRECISION, _LOOK_STEPS = 0.02, 1_500
+_CONFIRMATION_STEPS = 20_000
+# In standard errors. A run makes hundreds of looks, and one lucky score would keep `best` for good.
+_DOUBT_OF_A_SCORE, _DOUBT_OF_THE_TARGET = 3.5, 1.645
+
+
+class _Estimate(NamedTuple):
+    mean: float
+    deviation: float
+    episodes: int
+
+    @classmethod
+    def of(cls, played: Played, least_deviation: float = 0.0) -> "_Estimate":
+        returns = played.returns
+        deviation = float(np.std(np.subtract(returns, returns[0]), ddof=len(returns) > 1))
+        return cls(fmean(returns), max(deviation, least_deviation), len(returns))
+
+    @property
+    def error(self) -> float:
+        return self.deviation / math.sqrt(self.episodes)
+
+
+class Judge:
+    """A first look picks out challengers. Only fresh episodes make one the best, or let it end the run.
+
+    With `eval.episodes=auto`, a score is a lower bound of the return, so few episodes never set a high bar.
+    """
+
+    def __init__(self, config: Config, width: int) -> None:
+        self._episodes, self._target = config.eval.episodes, config.stop.target
+        self._round = max(_LEAST_EPISODES, width)
+        self._deviation = 0.0  # of recent evaluations, since a few episodes may all happen to be alike
+
+    def judge(self, play: Callable[[int], Playing], bar: float | None) -> Generator[None, None, Verdict]:
+        """`bar` is the score of the best policy so far."""
+        played = yield from self.look(play)
+        look, target = _Estimate.of(played), math.inf if self._target is None else self._target
+        self._deviation = max(
+            look.deviation, 0.5 * self._deviation * (self._deviation > 1e-3 * abs(look.mean))
+        )
+        # Nothing has been picked by luck if it is the first, or an exact tie.
+        if look.mean < target and (bar is None or look.mean < bar or (look.mean, look.error) == (bar, 0)):
+            return Verdict(
+                played, self._score(played) if bar is None or look.mean == bar else -math.inf, False
+            )
+        bar = -math.inf if bar is None else bar
+        fresh = yield from play(self._round if self._episodes == "auto" else self._episodes)
+        while self._episodes == "auto" and self._undecided(fresh, bar, target):
+            fresh = fresh.joined((yield from play(self._round)))
+        reached = fmean(fresh.returns) >= target
+        return Verdict(fresh, max(self._score(fresh), bar if reached else -math.inf), reached)
+
+    def look(self, play: Callable[[int], Playing]) -> Playing:
+        if self._episodes != "auto":
+            return (yield from play(self._episodes))
+        played = yield from play(self._round)
+        while played.steps < _LOOK_STEPS:
+            mean, deviation, _ = estimate = _Estimate.of(played)
+            if estimate.error <= _PRECISION * max(abs(mean), deviation):
+                break
+            played = played.joined((yield from play(self._round)))
+        return played
+
+    def _score(self, played: Played) -> float:
+        estimate = _Estimate.of(played, self._deviation)
+        return estimate.mean - _DOUBT_OF_A_SCORE * estimate.error * (self._episodes == "auto")
+
+    def _undecided(self, fresh: Played, bar: float, target: float) -> bool:
+        estimate, steps_left = _Estimate.of(fresh), fresh.steps < _CONFIRMATION_STEPS
+        if estimate.mean >= target:
+            doubtful = estimate.mean - _DOUBT_OF_THE_TARGET * estimate.error < target
+            return estimate.episodes < _LEAST_FOR_THE_TARGET or (doubtful and steps_left)
+        if not steps_left or self._score(fresh) >= bar:
+            return False
+        # Whether it could pass the bar, were it a little better than it seems and played to the end.
+        estimate = _Estimate.of(fresh, self._deviation)
+        last_error = estimate.error * math.sqrt(fresh.steps / _CONFIRMATION_STEPS)
+        return estimate.mean + estimate.error - _DOUBT_OF_A_SCORE * last_error > bar

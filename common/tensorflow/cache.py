@@ -1,0 +1,40 @@
+"""Where XLA keeps the programs that it has compiled, for later runs on this machine."""
+
+import contextlib
+import os
+import shutil
+import zlib
+from pathlib import Path
+
+from numpy._core._multiarray_umath import __cpu_features__
+
+_MOST_BYTES, _LEAST_FREE_BYTES = 2**28, 2**30
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "raybow"
+
+
+def program_folder(*made_with: object) -> Path | None:
+    """XLA checks that a stored program is the one that it wants, but not its processor or its options.
+
+    Returns `None` where it could not write, since that would fail the compilation.
+    """
+    key = zlib.crc32(repr([__cpu_features__, made_with]).encode())
+    with contextlib.suppress(OSError, RuntimeError):
+        folder = cache_root() / "xla" / f"{key:08x}"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _prune(folder.parent)
+        roomy = shutil.disk_usage(folder).free > _LEAST_FREE_BYTES
+        # XLA's flags are split at spaces.
+        if roomy and os.access(folder, os.W_OK) and len(str(folder).split()) == 1:
+            return folder
+    return None
+
+
+def _prune(root: Path) -> None:
+    total = 0
+    with contextlib.suppress(FileNotFoundError):  # Another worker is at it.
+        for file in sorted(root.glob("*/*"), key=lambda file: -file.stat().st_mtime):
+            if (total := total + file.stat().st_size) > _MOST_BYTES:
+                file.unlink()

@@ -1,0 +1,89 @@
+"""The defaults that follow from what a short random play has measured."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from raybow.actors.envs.survey import Survey
+from raybow.common.networks.architecture import as_image, natural_torso
+from raybow.common.specs.env_spec import EnvSpec
+from raybow.settings.keys import FIELDS, Settings
+from raybow.settings.presets import BOARDS, MAZES, SHORT_EPISODES, VECTORS
+
+Choice = tuple[str, Settings]
+"""What was seen, and what follows from it. The reason is empty where the specs alone decide."""
+
+_SHORT_EPISODE_STEPS, _SMALL_BOARD_CELLS = 10, 99
+_DECAY_STEPS_PER_ACTION, _LEAST_DECAY_STEPS = 1_000, 3_000
+# About what one sample costs a core, in an update of a network for vectors.
+_SAMPLE_SECONDS, _MOST_SAMPLES_PER_INSERT = 1.5e-5, 128.0
+_FAST_STEP_SECONDS, _MANY_STREAMS = 5e-6, 256
+_LEAST_CHUNK_SIZE = 64
+
+
+def measured_defaults(
+    found: Survey, spec: EnvSpec, defaults: Settings, given: Settings, *, timed: bool
+) -> tuple[Settings, list[str]]:
+    """Also gives a note on each choice that counts. Unless it is `timed`, no clock has a say."""
+    chosen: Settings = {}
+    notes = []
+
+    def value(key: str) -> Any:
+        return (defaults | chosen | given).get(key, FIELDS[key].default)
+
+    for reason, settings in _choices(found, spec, value, given, timed):
+        chosen.update(settings)
+        if reason and (free := [f"{key}={value}" for key, value in settings.items() if key not in given]):
+            notes.append(f"{reason}: {', '.join(free)}.")
+    return chosen, notes
+
+
+def _choices(
+    found: Survey, spec: EnvSpec, value: Callable[[str], Any], given: Settings, timed: bool
+) -> Iterator[Choice]:
+    if timed and "eval.period_steps" not in given:
+        # A league's generations are its evaluations, so a game keeps their period.
+        yield "", {"eval.time_share": 0.2} | ({} if spec.game else {"eval.period_steps": 500})
+    if spec.game:
+        return
+    if found.is_maze:
+        yield "Only an episode's end pays", MAZES
+    torsos = {natural_torso(entry) for entry in spec.inputs}
+    if spec.actions.is_table:
+        yield (
+            "",
+            {"exploration.scout_share": 0.5, "exploration.scout_finds": 20 if "nature" in torsos else 100},
+        )
+    if value("network.memory") or "nature" in torsos:
+        return
+    if spec.actions.is_table:
+        yield from _for_a_table(found, spec)
+    if timed:
+        yield from _by_speed(found, value)
+    if (envs := value("actors.envs_per_actor")) * value("actors.chunk_steps") < _LEAST_CHUNK_SIZE:
+        yield "", {"actors.chunk_steps": math.ceil(_LEAST_CHUNK_SIZE / envs)}
+
+
+def _for_a_table(found: Survey, spec: EnvSpec) -> Iterator[Choice]:
+    cells = sum(math.prod(image.size) for entry in spec.inputs if (image := as_image(entry)))
+    if cells > _SMALL_BOARD_CELLS and not found.is_maze:
+        yield "", {"exploration.decay_steps": 20_000, "replay.min_size": 2_000}
+        return
+    yield "", BOARDS if cells else VECTORS
+    decay = min(max(_LEAST_DECAY_STEPS, _DECAY_STEPS_PER_ACTION * spec.actions.count), 40_000)
+    yield f"There are {spec.actions.count:,} actions to try", {"exploration.decay_steps": decay}
+    if found.longest_episode <= _SHORT_EPISODE_STEPS:
+        yield f"Random episodes last {found.longest_episode} step(s) at most", SHORT_EPISODES
+
+
+def _by_speed(found: Survey, value: Callable[[str], Any]) -> Iterator[Choice]:
+    """The learner should take about as long over a step as the simulator does."""
+    seconds, usual = found.step_seconds, value("replay.samples_per_insert")
+    reason = f"The simulator makes about {float(f'{1 / max(seconds, 1e-9):.2g}'):,g} steps/s"
+    # In powers of two, so that the next run is likely to choose the same.
+    ratio = min(_MOST_SAMPLES_PER_INSERT, 2.0 ** math.floor(math.log2(max(seconds, 1e-9) / _SAMPLE_SECONDS)))
+    if ratio >= 4 * usual or ratio == _MOST_SAMPLES_PER_INSERT > usual:
+        yield reason, {"replay.samples_per_insert": ratio, "replay.min_size": 500, "actors.chunk_steps": 4}
+    elif seconds < _FAST_STEP_SECONDS and (found.streams or 0) >= _MANY_STREAMS:
+        batch = {"agent.batch_size": 2 * value("agent.batch_size"), "replay.samples_per_insert": usual / 4}
+        yield reason, batch | {"steps": 4 * value("steps"), "replay.capacity": 4 * value("replay.capacity")}
