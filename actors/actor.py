@@ -17,11 +17,13 @@ from raybow.actors.exploration import Exploration
 from raybow.actors.follower import WeightFollower
 from raybow.actors.games.batch import GameList
 from raybow.actors.games.self_play import SelfPlay
+from raybow.actors.guide import Guide
 from raybow.actors.protocol import ActOrder, ActReport
 from raybow.actors.scouts import Scouts
 from raybow.common.config import Config
 from raybow.common.errors import RunError
 from raybow.common.items import Chunk
+from raybow.common.measures import Measures
 from raybow.common.messages import Snapshot
 from raybow.common.networks.network import Network
 from raybow.common.utils import seeding
@@ -41,6 +43,7 @@ class Actor:
         incarnation: int,
         *,
         background: bool,
+        guide: Guide | None = None,
     ) -> None:
         self._envs = envs
         self._layout = layout = Layout.of_shard(config, network.architecture.spec)
@@ -61,7 +64,7 @@ class Actor:
             self._collector = SelfPlay(config, envs, network, adder, self._exploration, background=background)
         else:
             scouts = Scouts(config.exploration, network.mask_format, envs.size)
-            self._collector = SoloPlay(envs, network, _adder(config), self._exploration, scouts)
+            self._collector = SoloPlay(envs, network, _adder(config), self._exploration, scouts, guide)
         self._inserter = Inserter(config.supervision.hang_seconds / 2)
         self._weights = WeightFollower(network, background=background)
         self._chunks = 0
@@ -81,6 +84,7 @@ class Actor:
             self._collector.meet(order.past)
         steps, last_chunk, deadline = 0, self._chunks + order.chunks, started + order.seconds
         returns: list[float] = []
+        measures = Measures()
         inserted: Counter[int] = Counter()
         while self._chunks < last_chunk and steps < order.most_steps and time.monotonic() < deadline:
             self._weights.update()
@@ -88,12 +92,21 @@ class Actor:
             steps += collected.steps
             env_seconds += collected.env_seconds
             returns += collected.returns
+            measures.add(collected.last_infos)
             self._chunks += collected.chunk is not None
             if collected.chunk is not None and collected.chunk.size:
                 sending_seconds += self._send(collected.chunk, inserted)
         busy, faults = time.monotonic() - started - sending_seconds, self._envs.take_faults()
         return ActReport(
-            steps, self._chunks, dict(inserted), returns, faults, self._weights.version, busy, env_seconds
+            steps,
+            self._chunks,
+            dict(inserted),
+            returns,
+            faults,
+            self._weights.version,
+            busy,
+            env_seconds,
+            measures,
         )
 
     def snapshot(self) -> Snapshot:

@@ -1,13 +1,15 @@
 """Collects experience: plays one step in each of an actor's environments at a time."""
 
 import time
-from typing import NamedTuple, Protocol
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from raybow.actors.adders import Adder
 from raybow.actors.envs.protocol import BatchedEnv, Steps
 from raybow.actors.exploration import Exploration
+from raybow.actors.guide import Guide
 from raybow.actors.scouts import Scouts
 from raybow.common.batch_policy import BatchPolicy, State
 from raybow.common.items import Chunk
@@ -15,7 +17,7 @@ from raybow.common.messages import Arrays, SharedWeights, prefixed, under
 from raybow.common.networks.network import Network
 from raybow.common.specs.env_spec import MASK
 
-_SCOUTS = "scouts/"
+_SCOUTS, _GUIDE = "scouts/", "guide/"
 
 
 class Collected(NamedTuple):
@@ -23,6 +25,7 @@ class Collected(NamedTuple):
     steps: int
     returns: list[float]  # of the episodes that ended
     env_seconds: float
+    last_infos: Sequence[Any] = ()
 
 
 class Collector(Protocol):
@@ -41,9 +44,15 @@ class SoloPlay:
     """For environments with one agent."""
 
     def __init__(
-        self, envs: BatchedEnv, network: Network, adder: Adder, exploration: Exploration, scouts: Scouts
+        self,
+        envs: BatchedEnv,
+        network: Network,
+        adder: Adder,
+        exploration: Exploration,
+        scouts: Scouts,
+        guide: Guide | None,
     ) -> None:
-        self._scouts = scouts
+        self._scouts, self._guide = scouts, guide
         self._envs, self._network, self._adder, self._exploration = envs, network, adder, exploration
         self._policy = BatchPolicy(network, envs.size, exploring=True)
         self._steps: Steps | None = None
@@ -67,18 +76,32 @@ class SoloPlay:
         returns = self._returns[latest.ended].tolist()
         self._returns[latest.first] = 0
         self._scouts.observe(rng, actions, latest, self._legal(latest))
+        if self._guide is not None:
+            self._guide.observe(explored, latest)
         chunk = self._adder.add(actions, explored, latest, memory)
-        return Collected(chunk, int(latest.moved.sum()), returns, seconds)
+        return Collected(
+            chunk,
+            int(latest.moved.sum()),
+            returns,
+            seconds,
+            self._envs.last_infos(latest.ended) if returns else (),
+        )
 
     def meet(self, past: SharedWeights) -> None:
         """It has no opponent."""
 
     def state(self) -> Arrays:
-        return self._adder.state() | prefixed(_SCOUTS, self._scouts.state())
+        return (
+            self._adder.state()
+            | prefixed(_SCOUTS, self._scouts.state())
+            | prefixed(_GUIDE, self._guide.state() if self._guide else {})
+        )
 
     def restore(self, state: Arrays) -> None:
-        self._adder.restore({name: x for name, x in state.items() if not name.startswith(_SCOUTS)})
+        self._adder.restore({name: x for name, x in state.items() if not name.startswith((_SCOUTS, _GUIDE))})
         self._scouts.restore(under(_SCOUTS, state))
+        if self._guide is not None:
+            self._guide.restore(under(_GUIDE, state))
 
     def _legal(self, steps: Steps) -> np.ndarray:
         return steps.observation.get(MASK, self._all_legal).reshape(self._all_legal.shape)
@@ -90,5 +113,7 @@ class SoloPlay:
         observation, noise = self._steps.observation, self._network.draw_noise(rng, *self._policy.noise_shape)
         legal = self._legal(self._steps)
         forced = self._scouts.choose(rng, legal, self._exploration.choose(rng, progress, legal, first))
+        if self._guide is not None:
+            forced = self._guide.choose(rng, progress, self._steps, forced)
         decision, self._state = self._policy.step(observation, first, self._state, noise, forced)
         return decision.actions.numpy(), decision.explored.numpy()

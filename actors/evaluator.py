@@ -2,37 +2,52 @@
 
 import math
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from functools import partial
+from statistics import fmean
+from typing import Any, TypeVar
 
+from raybow.actors import conclusion
 from raybow.actors.envs.protocol import BatchedEnv
 from raybow.actors.episodes import Episodes
 from raybow.actors.games.batch import GameList
 from raybow.actors.games.matches import Matches
 from raybow.actors.games.players import Player
 from raybow.actors.judge import Judge
-from raybow.actors.protocol import ORDER_SECONDS, EvalReport, Evaluation, Played
+from raybow.actors.players import Players
+from raybow.actors.protocol import ORDER_SECONDS, Conclusion, EvalReport, Evaluation, Played
 from raybow.common.config import Config
 from raybow.common.messages import SharedWeights, Weights, WorkerLost
 from raybow.common.networks.network import Network
+from raybow.common.statistics import Baseline
+
+Result = TypeVar("Result")
+
+# The last figure gets at most this share of the run's steps, and this many.
+_SHARE_OF_THE_STEPS, _MOST_STEPS = 0.2, 30_000
 
 
 class Evaluator:
     def __init__(
-        self, config: Config, envs: BatchedEnv, network: Network, opponents: Sequence[Player]
+        self,
+        config: Config,
+        envs: BatchedEnv,
+        network: Network,
+        opponents: Sequence[Player] = (),
+        baseline: Players | None = None,
+        training_envs: Callable[[], BatchedEnv] | None = None,
     ) -> None:
-        self._envs = envs
-        self._network = network
+        """`training_envs` makes those, if `envs` are held out."""
+        self._config, self._envs, self._network = config, envs, network
+        self._baseline, self._training_envs = baseline, training_envs
+        self._baseline_return: float | None = None
         self._game = (
             Matches(config, envs, network, opponents)
             if isinstance(envs, GameList)
             else Episodes(config, envs, network)
         )
-        self._judge, self._among_rivals = (
-            Judge(config, envs.size),
-            isinstance(envs, GameList) and config.game.kind != "team",
-        )
-        self._playing: Generator[None, None, Evaluation]
+        self._judge = Judge(config, envs.size)
+        self._playing: Generator[None, None, Evaluation | Conclusion]
 
     def begin(self, weights: SharedWeights, bar: float | None, *rivals: SharedWeights) -> EvalReport | None:
         """Starts an evaluation. Returns `None` if the weights died with their learner."""
@@ -42,23 +57,24 @@ class Evaluator:
             return None
         return self.go_on()
 
+    def conclude(self, weights: SharedWeights, env_steps: int) -> EvalReport | None:
+        """The last that it is asked."""
+        self._playing = self._conclude(weights.fetch(), env_steps)
+        return self.go_on()
+
     def go_on(self) -> EvalReport:
-        deadline, started, evaluation = time.monotonic() + ORDER_SECONDS, time.process_time(), None
+        deadline, started, result = time.monotonic() + ORDER_SECONDS, time.process_time(), None
         try:
             while time.monotonic() < deadline:
                 next(self._playing)
         except StopIteration as end:
-            evaluation = end.value
-        return EvalReport(evaluation, self._envs.take_faults(), time.process_time() - started)
+            result = end.value
+        evaluation, concluded = (None, result) if isinstance(result, Conclusion) else (result, None)
+        return EvalReport(evaluation, self._envs.take_faults(), time.process_time() - started, concluded)
 
-    def play_to_the_end(self) -> Played:
-        """Evaluates the weights that the network has now."""
-        playing = self._judge.look(self._game.play)
-        try:
-            while True:
-                next(playing)
-        except StopIteration as end:
-            return end.value
+    def score(self, episodes: int, seed: int, purpose: str) -> tuple[Played, Baseline | None]:
+        """The weights that the network has now, in environments that were made with that purpose's seeds."""
+        return _to_the_end(self._score(seed, purpose, conclusion.exactly(episodes)))
 
     def close(self) -> None:
         self._envs.close()
@@ -67,8 +83,47 @@ class Evaluator:
         self, weights: Weights, bar: float | None, rivals: list[Weights]
     ) -> Generator[None, None, Evaluation]:
         self._network.saver.from_arrays(None, weights.arrays)
-        if isinstance(self._game, Matches) and self._among_rivals:  # The league says which is best.
-            return Evaluation(
-                weights, (yield from self._judge.judge(partial(self._game.play, rivals=rivals), math.inf))
+        play: Any = self._game.play
+        if (
+            isinstance(self._game, Matches) and self._config.game.kind != "team"
+        ):  # The league says which is best.
+            play, bar = partial(play, rivals=rivals), math.inf
+        if self._baseline is not None and self._baseline_return is None:
+            self._baseline_return = fmean(
+                (yield from self._judge.look(partial(play, players=self._baseline))).returns
             )
-        return Evaluation(weights, (yield from self._judge.judge(self._game.play, bar)))
+        return Evaluation(weights, (yield from self._judge.judge(play, bar)), self._baseline_return)
+
+    def _conclude(self, weights: Weights, env_steps: int) -> Generator[None, None, Conclusion]:
+        self._network.saver.from_arrays(None, weights.arrays)
+        count, seed = self._config.eval.episodes, self._config.seed
+        most_steps = int(min(_MOST_STEPS, _SHARE_OF_THE_STEPS * env_steps))
+        wanted = conclusion.precisely(most_steps) if count == "auto" else conclusion.exactly(count)
+        purpose = f"conclusion at step {env_steps}"
+        played, baseline = yield from self._score(seed, purpose, wanted)
+        if self._training_envs is None or isinstance(self._game, Matches):
+            return Conclusion(played, baseline, None)
+        self._envs.close()  # A simulator may allow only so many instances.
+        self._envs = self._training_envs()
+        episodes = Episodes(self._config, self._envs, self._network)
+        return Conclusion(
+            played, baseline, (yield from conclusion.score(episodes, None, seed, purpose, wanted))[0]
+        )
+
+    def _score(
+        self, seed: int, purpose: str, wanted: conclusion.Wanted
+    ) -> Generator[None, None, tuple[Played, Baseline | None]]:
+        if isinstance(self._game, Episodes):
+            return (yield from conclusion.score(self._game, self._baseline, seed, purpose, wanted))
+        count = wanted(None)
+        return (
+            yield from self._game.play(int(count)) if count < math.inf else self._judge.look(self._game.play)
+        ), None
+
+
+def _to_the_end(playing: Generator[None, None, Result]) -> Result:
+    try:
+        while True:
+            next(playing)
+    except StopIteration as end:
+        return end.value

@@ -17,7 +17,7 @@ _LEAST_EPISODES, _LEAST_FOR_THE_TARGET = 8, 32
 _PRECISION, _LOOK_STEPS = 0.02, 1_500
 _CONFIRMATION_STEPS = 20_000
 # In standard errors. A run makes hundreds of looks, and one lucky score would keep `best` for good.
-_DOUBT_OF_A_SCORE, _DOUBT_OF_THE_TARGET = 3.5, 1.645
+_DOUBT_OF_A_SCORE, _DOUBT_OF_THE_TARGET, _HOPE = 3.5, 1.645, 2.0
 
 
 class _Estimate(NamedTuple):
@@ -91,4 +91,4 @@ class Judge:
         # Whether it could pass the bar, were it a little better than it seems and played to the end.
         estimate = _Estimate.of(fresh, self._deviation)
         last_error = estimate.error * math.sqrt(fresh.steps / _CONFIRMATION_STEPS)
-        return estimate.mean + estimate.error - _DOUBT_OF_A_SCORE * last_error > bar
+        return estimate.mean + _HOPE * estimate.error - _DOUBT_OF_A_SCORE * last_error > bar

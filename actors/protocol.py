@@ -2,7 +2,9 @@
 
 from typing import NamedTuple, Protocol
 
+from raybow.common.measures import Measures
 from raybow.common.messages import Arrays, SharedWeights, Snapshot, Weights
+from raybow.common.statistics import Baseline
 from raybow.replay.client import Shards
 
 ORDER_SECONDS = 0.5
@@ -31,6 +33,7 @@ class ActReport(NamedTuple):
     weights_version: tuple[int, int] | None
     busy_seconds: float  # without the wait for a shard
     env_seconds: float  # the part of that spent in the environments
+    measures: Measures | None = None  # of those episodes
 
 
 class Match(NamedTuple):
@@ -52,9 +55,16 @@ class Played(NamedTuple):
     episode: Arrays | None  # the notes on the first
     matches: tuple[Match, ...] = ()  # among rivals: against the opponent, and then each earlier policy
     steps: int = 0
+    measures: Measures | None = None
+
+    @property
+    def info(self) -> dict[str, float]:
+        return self.measures.means() if self.measures else {}
 
     def joined(self, more: "Played") -> "Played":
-        """The matches stay the first ones."""
+        """It takes this one's place. The matches stay the first ones."""
+        if self.measures and more.measures:
+            self.measures.merge(more.measures)
         cut_off, steps = self.cut_off + more.cut_off, self.steps + more.steps
         return self._replace(returns=self.returns + more.returns, cut_off=cut_off, steps=steps)
 
@@ -68,16 +78,26 @@ class Verdict(NamedTuple):
 class Evaluation(NamedTuple):
     weights: Weights  # the very weights that were played
     verdict: Verdict
+    baseline_return: float | None = None
 
     @property
     def played(self) -> Played:
         return self.verdict.played
 
 
+class Conclusion(NamedTuple):
+    """Of the best policy, on episodes that have chosen nothing."""
+
+    played: Played
+    baseline: Baseline | None
+    on_training_instances: Played | None  # if those were held out
+
+
 class EvalReport(NamedTuple):
     evaluation: Evaluation | None  # None while episodes are still running
     faults: list[str]
     busy_seconds: float = 0.0  # of the processor
+    conclusion: Conclusion | None = None
 
 
 class ActorRole(Protocol):
@@ -97,5 +117,6 @@ class EvaluatorRole(Protocol):
     def begin(
         self, weights: SharedWeights, bar: float | None, *rivals: SharedWeights
     ) -> EvalReport | None: ...
+    def conclude(self, weights: SharedWeights, env_steps: int) -> EvalReport | None: ...
     def go_on(self) -> EvalReport: ...
     def close(self) -> None: ...

@@ -44,12 +44,12 @@ class Compressed:
     def expand_into(self, frames: np.ndarray) -> None:
         """`frames` is contiguous, and has the entry's shape and dtype."""
         whole = b"".join([_HEADER, self.data.data, _END_MARK])
-        if cramjam.lz4.decompress_into(whole, frames.reshape(-1).view(np.uint8)) != frames.nbytes:
+        if cramjam.lz4.decompress_into(whole, frames.reshape(-1).view(np.uint8).data) != frames.nbytes:
             raise ValueError("Compressed frames do not have the size of their entry.")
 
 
 def _block(plain: np.ndarray) -> bytes:
-    packed = cramjam.lz4.compress_block(plain, store_size=False)
+    packed = cramjam.lz4.compress_block(plain.data, store_size=False)
     if len(packed) < len(plain):
         return len(packed).to_bytes(4, "little") + bytes(packed)
     return (len(plain) | _KEPT_AS_IT_IS).to_bytes(4, "little") + plain.tobytes()

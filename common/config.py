@@ -3,7 +3,15 @@
 import json
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
 
 from raybow.common.specs.actions import DEFAULT_BINS
 
@@ -25,12 +33,21 @@ def _names(value: Any) -> Any:
     return () if value is None else tuple(str(x) if type(x) is int else x for x in _one_or_more(value))
 
 
+def _plain_data(kwargs: dict[str, Any]) -> dict[str, Any]:
+    try:
+        json.dumps(kwargs)
+    except TypeError as error:
+        raise ValueError(f"only numbers, text, lists and dicts can be stored ({error})") from None
+    return kwargs
+
+
 # A tighter limit goes into `Annotated` too. Given with the default, these would override it.
 Natural = Annotated[int, Field(ge=0, le=2**62), BeforeValidator(_whole)]
 Count = Annotated[int, Field(ge=1, le=2**62), BeforeValidator(_whole)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Sizes = Annotated[tuple[Annotated[Count, Field(le=16_384)], ...], BeforeValidator(_one_or_more)]
+Kwargs = Annotated[dict[str, Any], AfterValidator(_plain_data)]
 Auto = Literal["auto"]
 GameKind = Literal["team", "rivals", "minimax"]
 
@@ -45,21 +62,12 @@ class EnvConfig(Section):
     id: str
     """A Gymnasium or PettingZoo id, `bsuite:ID`, `dm_control:ID`, `file.py:name`, `package.module:name` or
     `rpc://host:port`."""
-    kwargs: dict[str, Any] = {}
+    kwargs: Kwargs = {}
     """Arguments for the environment's factory."""
     frame_stack: Count = 1
     """How many of the latest observations the network sees. Atari games get 4."""
     ignore: Annotated[tuple[str, ...], BeforeValidator(_names)] = ()
     """Observation entries to leave out, such as `[mission, camera.depth]`. `action_mask` drops any mask."""
-
-    @field_validator("kwargs")
-    @classmethod
-    def _plain_data(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
-        try:
-            json.dumps(kwargs)
-        except TypeError as error:
-            raise ValueError(f"only numbers, text, lists and dicts can be stored ({error})") from None
-        return kwargs
 
 
 class AgentConfig(Section):
@@ -260,6 +268,10 @@ class EvalConfig(Section):
     """Episodes per evaluation, without noise or random actions. `auto` goes by the spread of the returns."""
     max_episode_steps: Count = 10_000
     """An evaluation episode is cut off after this many steps."""
+    baseline: str | None = None
+    """What the policy is to beat on the same seeds: a rule as `file.py:name`, a run directory or `random`."""
+    env_kwargs: Kwargs = {}
+    """Laid over `env.kwargs` for evaluation, for instances that training never sees."""
     opponent: str | None = None
     """Who has a game's other seats: `random`, `self`, a run directory or a rule. A team gets `self`."""
 
@@ -268,6 +280,13 @@ class EvalConfig(Section):
         if self.episodes == "auto":
             return min(16, envs_per_actor)
         return min(self.episodes, 2 * envs_per_actor) if envs_per_actor > 1 else 1
+
+
+class GuideConfig(Section):
+    policy: str | None = None
+    """A rule as `file.py:name`, or a run directory. It plays some steps until the agent does better."""
+    steps: Count = 200_000
+    """Environment steps after which it has handed over in any case. With `--steps`, two thirds of those."""
 
 
 class GameConfig(Section):
@@ -324,6 +343,7 @@ class Config(Section):
     actors: ActorsConfig = ActorsConfig()
     learner: LearnerConfig = LearnerConfig()
     eval: EvalConfig = EvalConfig()
+    guide: GuideConfig = GuideConfig()
     game: GameConfig = GameConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     supervision: SupervisionConfig = SupervisionConfig()

@@ -2,16 +2,14 @@
 
     raybow check examples/inventory.py:make
     raybow train --env examples/inventory.py:make --steps 50000 --out runs/inventory
-    python examples/inventory.py runs/inventory
+    raybow eval runs/inventory --baseline examples/inventory.py:order_up_to
 
 Each morning the shop orders some cases, which arrive two mornings later. Every delivery has a fixed fee, so
 small orders are dear. Unsold units spoil after four days on the shelf, so large ones are too. Demand is
 random, peaks at the weekend, and doubles during promotions, which are announced three days ahead.
 """
 
-import argparse
 import itertools
-from collections.abc import Callable, Iterable
 from typing import Any
 
 import gymnasium
@@ -36,7 +34,6 @@ HOLDING_COST = 0.05  # per unit and night
 SHORTAGE_COST = 1.0  # goodwill, per unit that a customer could not buy
 
 Observation = dict[str, Any]
-Policy = Callable[[Observation], Any]
 
 
 class Inventory(gymnasium.Env):
@@ -58,6 +55,7 @@ class Inventory(gymnasium.Env):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Observation, dict]:
         super().reset(seed=seed)
         self.day = 0
+        self.totals = {"spoilt": 0, "unmet": 0}  # units, which raybow records from an episode's last info
         self.weekday = int(self.np_random.integers(7))
         self.shelf = [0] * (SHELF_DAYS - 1) + [2 * CASE]
         self.on_order = [CASE] * (LEAD_DAYS - 1)
@@ -88,8 +86,9 @@ class Inventory(gymnasium.Env):
         profit = PRICE * (demand - unmet) - SHORTAGE_COST * unmet - HOLDING_COST * sum(kept)
         if ordered:
             profit -= DELIVERY_FEE + COST * ordered
+        self.totals = {"spoilt": self.totals["spoilt"] + spoilt, "unmet": self.totals["unmet"] + unmet}
         # The shop stays open after the last day, so this is a time limit and not a true end.
-        return self._observe(), profit, False, self.day >= self.days, {"spoilt": spoilt, "unmet": unmet}
+        return self._observe(), profit, False, self.day >= self.days, self.totals
 
     def _room(self) -> int:
         return CAPACITY - sum(self.shelf) - sum(self.on_order)
@@ -108,69 +107,28 @@ def make(days: int = 56) -> Inventory:
     return Inventory(days)
 
 
-def order_up_to(reorder_point: int = 100, level: int = 130) -> Policy:
+def order_up_to(observation: Observation, reorder_point: int = 100, level: int = 130) -> int:
     """The (s, S) rule: once stock and open orders fall to `reorder_point`, bring them up to `level`.
 
-    The defaults are the best that `--tune` finds.
+    The defaults are the best that `python examples/inventory.py` finds.
     """
-
-    def act(observation: Observation) -> int:
-        position = observation["shelf"].sum() + observation["on_order"].sum()
-        cases = round((level - position) / CASE) if position <= reorder_point else 0
-        return int(np.clip(cases, 0, observation["action_mask"].sum() - 1))
-
-    return act
+    position = observation["shelf"].sum() + observation["on_order"].sum()
+    cases = round((level - position) / CASE) if position <= reorder_point else 0
+    return int(np.clip(cases, 0, observation["action_mask"].sum() - 1))
 
 
-def score(policy: Policy, seeds: Iterable[int]) -> np.ndarray:
-    """The profit of one episode per seed."""
-    env, profits = make(), []
-    for seed in seeds:
-        observation, _ = env.reset(seed=seed)
-        total, done = 0.0, False
+def mean_profit(levels: tuple[int, ...] = (), episodes: int = 100) -> float:
+    env, total = make(), 0.0
+    for seed in range(episodes):
+        (observation, _), done = env.reset(seed=seed), False
         while not done:
-            observation, profit, _, done, _ = env.step(policy(observation))
+            observation, profit, _, done, _ = env.step(order_up_to(observation, *levels))
             total += profit
-        profits.append(total)
-    return np.array(profits)
-
-
-def tune() -> tuple[int, int]:
-    """The best reorder point and level on a grid, judged on other episodes than those that `main` scores."""
-    grid = [
-        (low, high) for low, high in itertools.product(range(30, 150, 10), range(60, 210, 10)) if low < high
-    ]
-    return max(grid, key=lambda pair: score(order_up_to(*pair), range(10_000, 10_100)).mean())
-
-
-def _summary(values: np.ndarray) -> str:
-    return f"{values.mean():7.0f} ± {values.std(ddof=1) / len(values) ** 0.5:.0f}"
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description="Scores the order-up-to rule, and a run, on the same episodes."
-    )
-    parser.add_argument("run", nargs="?", help="a run directory")
-    parser.add_argument("--episodes", type=int, default=200)
-    parser.add_argument("--tune", action="store_true", help="search for the rule's best levels first")
-    args = parser.parse_args()
-
-    rule = order_up_to()
-    if args.tune:
-        levels = tune()
-        print("Best reorder point and level:", *levels)
-        rule = order_up_to(*levels)
-    print(f"Mean profit of {args.episodes} episodes, ± its standard error")
-    baseline = score(rule, range(args.episodes))
-    print("order-up-to", _summary(baseline))
-    if args.run:
-        import raybow
-
-        learnt = score(raybow.load_policy(args.run).act, range(args.episodes))
-        print("learnt     ", _summary(learnt))
-        print("difference ", _summary(learnt - baseline))
+    return total / episodes
 
 
 if __name__ == "__main__":
-    main()
+    grid = [
+        (low, high) for low, high in itertools.product(range(30, 150, 10), range(60, 210, 10)) if low < high
+    ]
+    print("Best reorder point and level:", *max(grid, key=mean_profit))

@@ -4,7 +4,7 @@ import sys
 
 from raybow.runtime.ray.head_start import head_start
 
-_WITHOUT_A_PRIVATE_RAY = ("--inline", "--address", "--dry-run", "--help")
+_WITHOUT_A_PRIVATE_RAY = ("--inline", "--address", "--dry-run", "--seeds", "--help")
 
 
 def main() -> None:

@@ -23,6 +23,7 @@ from raybow.store.checkpoints import Checkpoints
 from raybow.store.locations import Location, for_reading, for_writing, is_uri
 from raybow.store.policies import read_policy
 from raybow.store.run_directory import RunDirectory
+from raybow.store.seeds import members
 
 Arguments = ParamSpec("Arguments")
 
@@ -36,6 +37,8 @@ class Run:
     seconds: float
     eval_return: float | None
     """The mean return of the last evaluation."""
+    final: dict[str, Any] | None = None
+    """Of the best policy, on episodes that chose nothing: `mean`, `interval`, `baseline` and more."""
 
 
 def _with_head_start(function: Callable[Arguments, Run]) -> Callable[Arguments, Run]:
@@ -97,7 +100,7 @@ def train(
     warm_start = _warm_start(plan)
     plan = _with_torso(plan, lambda: warm_start)
     _require_lasting(runs if out is None else out)
-    directory = for_writing(out if out is not None else _fresh_directory(runs, plan))
+    directory = for_writing(out if out is not None else fresh_directory(runs, plan))
     with directory.owned(), plan.source.directory_kept():
         if directory.config.exists():  # Another command was quicker.
             raise UsageError(f"{directory.location} already holds a run. Choose another --out.")
@@ -113,7 +116,7 @@ def train(
             address=address,
             inline=inline,
         )
-    return _result(directory, counters)
+        return _result(directory, counters)
 
 
 @_with_head_start
@@ -134,8 +137,12 @@ def resume(
 
     `steps` counts the whole run. An environment that was given as a function or class must be given again.
     """
+    if runs := members(directory):
+        raise UsageError(
+            f"{directory} holds several seeds. Resume each, such as {next(iter(runs.values()))}."
+        )
     with for_reading(directory) as run:
-        finished = run.read_status()["state"] == "finished"
+        state = run.read_status()["state"]
     _require_lasting(directory)
     run = for_writing(directory)
     with run.owned():
@@ -151,11 +158,16 @@ def resume(
         resumed = checkpoint.run if checkpoint else None
         plan = plan_run(run.config, env, settings, resumed, address=address, inline=inline)
         if checkpoint is None:
-            tell(f"{run.location} has no checkpoint, so it starts from its first step.")
+            fresh = f"Training {plan.source.name} in {run.location}"
+            tell(
+                fresh
+                if state == "queued"
+                else f"{run.location} has no checkpoint, so it starts from its first step."
+            )
         else:
             fit.require_resumable(checkpoint.run["config"], plan.config)
             counters = Counters(**checkpoint.run["counters"])
-            if finished and counters.env_steps >= plan.config.steps:
+            if state == "finished" and counters.env_steps >= plan.config.steps:
                 display.tell(f"The run has made its {plan.config.steps:,} steps. Give more --steps to go on.")
                 return _result(run, counters)
             tell(
@@ -236,7 +248,7 @@ def _require_lasting(location: Location) -> None:
         )
 
 
-def _fresh_directory(runs: Path, plan: Plan) -> Path:
+def fresh_directory(runs: Path, plan: Plan) -> Path:
     name = re.sub(r"[^A-Za-z0-9]+", "-", plan.source.name.rpartition("/")[2]).strip("-")
     stem = f"{runs}/{name}-{datetime.now():%Y%m%d-%H%M%S}"
     for attempt in itertools.count(1):
@@ -252,5 +264,6 @@ def _fresh_directory(runs: Path, plan: Plan) -> Path:
 
 
 def _result(directory: RunDirectory, counters: Counters) -> Run:
+    final = directory.read_status().get("final")
     location = directory.location if is_uri(directory.location) else directory.path
-    return Run(location, counters.env_steps, counters.updates, counters.seconds, counters.eval_return)
+    return Run(location, counters.env_steps, counters.updates, counters.seconds, counters.eval_return, final)

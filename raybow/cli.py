@@ -14,6 +14,7 @@ import typer
 
 import raybow
 from raybow import api
+from raybow import seeds as many
 from raybow.actors.envs.check import check as check_env
 from raybow.actors.envs.source import EnvSource
 from raybow.actors.envs.survey import survey
@@ -22,9 +23,10 @@ from raybow.progress import duration, number
 from raybow.settings import yaml_text
 from raybow.settings.keys import FIELDS, flatten, to_config
 from raybow.settings.presets import PRESETS
-from raybow.settings.resolve import resolve, source_of
-from raybow.store.locations import for_reading
-from raybow.summaries import check_text, score_json, score_text, status_text
+from raybow.settings.resolve import Plan, resolve, source_of
+from raybow.store.locations import Location, for_reading, is_uri
+from raybow.store.seeds import members
+from raybow.summaries import check_text, score_json, score_text, seeds_text, status_text
 
 app = typer.Typer(
     help="Distributed Rainbow on Ray, for your own simulator.",
@@ -66,6 +68,9 @@ def train(
     seed: Annotated[
         int | None, typer.Option(metavar="N", help="Every random stream derives from it.")
     ] = None,
+    seeds: Annotated[
+        str | None, typer.Option(metavar="N,N,...", help="Train each of these seeds, in OUT/seed-N.")
+    ] = None,
     actors: Actors = None,
     shards: Shards = None,
     out: Annotated[
@@ -83,12 +88,27 @@ def train(
     overrides = api.with_flags(
         _overrides(assignments), _number(steps, "--steps"), seed, _number(actors, "--actors"), shards
     )
+    numbers = [] if seeds is None else many.parse_seeds(seeds)
+    if numbers and "seed" in overrides:
+        raise UsageError("--seeds cannot go with a single seed. Leave one out.")
+    if not dry_run and not numbers:
+        return _conclude(
+            api.train(config, env=env, out=out, address=address, inline=inline, overrides=overrides)
+        )
+    runs, folder = (
+        Path("runs").absolute(),
+        out if out is None or is_uri(out) else Path(out).expanduser().absolute(),
+    )
+    with _prints_to_stderr():
+        plan = api.plan_run(config, env, overrides, address=address, inline=inline)
     if dry_run:
-        with _prints_to_stderr():
-            plan = api.plan_run(config, env, overrides, address=address, inline=inline)
-        print(yaml_text.dump(plan.config.to_dict()), end="")
-    else:
-        _conclude(api.train(config, env=env, out=out, address=address, inline=inline, overrides=overrides))
+        return print(yaml_text.dump(plan.config.to_dict()), end="")
+    many.prepare(plan, folder := folder or api.fresh_directory(runs, plan), numbers)
+    for note in plan.notes:
+        print(note)
+    _run_seeds(
+        folder, ["--inline"] * inline + [f"--address={address}"] * bool(address), plan, address, inline
+    )
 
 
 @app.command()
@@ -106,12 +126,28 @@ def resume(
     overrides = api.with_flags(
         _overrides(assignments), _number(steps, "--steps"), None, _number(actors, "--actors"), shards
     )
-    _conclude(api.resume(directory, env=env, address=address, inline=inline, overrides=overrides))
+    if not (runs := members(directory)):
+        return _conclude(api.resume(directory, env=env, address=address, inline=inline, overrides=overrides))
+    with for_reading(next(iter(runs.values()))) as first, _prints_to_stderr():
+        first.read_config()
+        plan = api.plan_run(first.config, env, overrides, address=address, inline=inline)
+    given = {"env": env, "steps": steps, "actors": actors, "shards": shards, "address": address}
+    flags = [f"--{name}={value}" for name, value in given.items() if value is not None]
+    _run_seeds(
+        directory,
+        [*flags, *["--inline"] * inline, *(f"--set={a}" for a in assignments or ())],
+        plan,
+        address,
+        inline,
+    )
 
 
 @app.command()
 def status(directory: Directory, as_json: AsJson = False) -> None:
     """Show how a run is going, and what holds it back."""
+    if runs := members(directory):
+        each = many.statuses_of(runs)
+        return print(json.dumps({"seeds": each}, indent=1) if as_json else seeds_text(each))
     with for_reading(directory) as run:
         found = run.read_status()
     print(json.dumps(found, indent=1) if as_json else status_text(found))
@@ -132,6 +168,10 @@ def evaluate(
     opponent: Annotated[
         str | None, typer.Option(metavar="WHO", help="In a game: random, self, a run directory or a rule.")
     ] = None,
+    baseline: Annotated[
+        str | None,
+        typer.Option(metavar="WHO", help="Score a rule, a run directory or random on the same seeds."),
+    ] = None,
     torso: Torso = None,
     assignments: Assignments = None,
     as_json: AsJson = False,
@@ -148,6 +188,7 @@ def evaluate(
             torso=torso,
             overrides=_overrides(assignments),
             opponent=opponent,
+            baseline=baseline,
         )
     if score.faults:
         print(
@@ -278,6 +319,19 @@ def _number(text: str | None, flag: str) -> Any:
 
 def _source(env: str, overrides: dict[str, Any]) -> EnvSource:
     return source_of(env, to_config(overrides | {"env.id": env}).env, None)
+
+
+def _run_seeds(folder: Location, flags: list[str], plan: Plan, address: str | None, inline: bool) -> None:
+    runs = members(folder)
+    at_a_time = min(len(runs), many.how_many_fit(plan, inline=inline, cluster=address is not None))
+    print(f"Training {len(runs)} seed(s) in {folder}, {at_a_time} at a time", flush=True)
+    try:
+        worst = many.run_all(runs, flags, at_a_time)
+    finally:
+        print(seeds_text(many.statuses_of(runs)))
+        print(f"`raybow report`, `status` and `resume` take {folder}")
+    if worst:
+        raise typer.Exit(worst)
 
 
 def _conclude(run: api.Run) -> None:

@@ -64,6 +64,11 @@ class _Figures:
             "updates/s": f"{updates / seconds:,.1f}" if seconds else "-",
             "train return": number(status["train_return"]),
             "eval return": number(status["eval_return"]),
+            **(
+                {}
+                if status.get("baseline_return") is None
+                else {"baseline": number(status["baseline_return"])}
+            ),
             **({} if status.get("rating") is None else {"rating": f"{status['rating']:.0f}"}),
             "time left": duration(left) if left is not None and status["state"] == "running" else "-",
         }

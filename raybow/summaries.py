@@ -10,9 +10,11 @@ import numpy as np
 
 from raybow.actors.envs.check import CheckReport
 from raybow.common.specs.env_spec import EnvSpec
+from raybow.common.statistics import confidence_interval
 from raybow.common.utils.memory import size_text
 from raybow.progress import duration, number
 from raybow.results.evaluation import Score, SeatScore
+from raybow.results.figures import last_words, outcome, with_interval
 from raybow.settings.resolve import Plan
 
 
@@ -39,6 +41,7 @@ def status_text(status: dict[str, Any]) -> str:
         for label, key in (("now", "waiting"), ("verdict", "verdict"), ("error", "error"))
         if status.get(key)
     ]
+    rows += [("result", line) for line in last_words(status.get("final"))]
     if status["state"] in ("starting", "running"):
         rows += [
             (
@@ -50,6 +53,24 @@ def status_text(status: dict[str, Any]) -> str:
     return _table(rows)
 
 
+def seeds_text(statuses: dict[int, dict[str, Any]]) -> str:
+    rows, means = [], []
+    for seed, status in statuses.items():
+        text = f"{'dead' if status.get('dead') else status['state']}, {status.get('env_steps', 0):,} steps"
+        if final := status.get("final"):
+            means.append(final["mean"])
+            text += f", best policy {with_interval(final['mean'], final['interval'])}"
+            text += f". {outcome(final['baseline'])}." if final["baseline"] else ""
+        elif status.get("eval_return") is not None:
+            text += f", eval return {number(status['eval_return'])}"
+        rows.append((f"seed {seed}", text))
+    if len(means) > 1:
+        rows.append(
+            (f"{len(means)} seeds", f"mean {with_interval(fmean(means), confidence_interval(means))}")
+        )
+    return _table(rows)
+
+
 def score_text(score: Score, video: str | None) -> str:
     cut_off = f", of which {score.cut_off} were cut off at eval.max_episode_steps" if score.cut_off else ""
     rows = [("mean return", number(score.mean))]
@@ -57,6 +78,18 @@ def score_text(score: Score, video: str | None) -> str:
         rows.append(("95% interval", " to ".join(map(number, score.interval))))
     rows.append(("range", f"{number(min(score.returns))} to {number(max(score.returns))}"))
     rows.append(("episodes", f"{len(score.returns):,}{cut_off}"))
+    baseline = score.baseline
+    for key, mean in (score.info or {}).items():
+        theirs = (
+            f"; the baseline's is {number(baseline.info[key])}" if baseline and key in baseline.info else ""
+        )
+        rows.append((f"info/{key}", number(mean) + theirs))
+    if baseline is not None:
+        rows += [
+            ("baseline", with_interval(baseline.mean, baseline.interval)),
+            ("difference", with_interval(baseline.difference, baseline.difference_interval)),
+            ("verdict", f"{outcome(dataclasses.asdict(baseline))}."),
+        ]
     if score.opponent is not None:
         rows.append(("opponent", score.opponent))
     if score.seats is not None:
@@ -75,7 +108,7 @@ def score_text(score: Score, video: str | None) -> str:
 
 
 def score_json(score: Score) -> str:
-    """The fields for games appear only where they apply."""
+    """The fields for games, a baseline and the info appear only where they apply."""
     always = {field.name for field in dataclasses.fields(score) if field.default is dataclasses.MISSING}
     return json.dumps({k: v for k, v in dataclasses.asdict(score).items() if k in always or v is not None})
 

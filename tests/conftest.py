@@ -14,9 +14,10 @@ settings.load_profile("repeatable")
 
 @pytest.fixture(scope="session", autouse=True)
 def compiled_once(tmp_path_factory):
-    """The tests' many workers share what XLA compiles. This process has read its flags already."""
+    """The tests' many workers share what XLA compiles, and leave the user's cache alone."""
     own = tmp_path_factory.getbasetemp()
-    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "xla"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TF_XLA_FLAGS", f"--tf_xla_persistent_cache_directory={folder}")
+        patch.setenv(
+            "XDG_CACHE_HOME", str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache")
+        )
         yield

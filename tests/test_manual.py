@@ -40,8 +40,7 @@ def test_from_an_environment_to_an_onnx_file(tmp_path):
         " ".join(re.findall(r"^make (.*)", (ROOT / ".ci/run").read_text(), re.MULTILINE)).split()
     )
     output = shell("\n".join(line for line in lines if not line.startswith("make")), tmp_path)
-    gain, error = map(float, re.search(r"difference +(-?\d+) ± (\d+)", output).groups())
-    assert gain > 3 * error
+    assert "The policy beats the baseline." in output
 
     snippets = blocks("README.md", "python") + blocks("docs/walkthrough.md", "python")
     assert snippets

@@ -10,7 +10,7 @@ from dm_env import specs
 from raybow.actors.envs.catalogs import find_gymnasium
 from raybow.actors.envs.extras import import_ale
 from raybow.actors.envs.factory import check_names
-from raybow.actors.envs.protocol import FIRST, LAST, MID, Steps
+from raybow.actors.envs.protocol import FIRST, LAST, MID, Steps, View
 from raybow.common.errors import UsageError
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.common.utils import heartbeat
@@ -61,7 +61,8 @@ class AtariBatch:
         _check_options(env_id, kwargs)
         self.size = len(seeds)
         self._games = ale_py.AtariVectorEnv(game, self.size, **{**OPTIONS, **kwargs, **_FIXED})
-        self._seeds: np.ndarray | None = np.array([int(seed) % 2**31 for seed in seeds])
+        self._seeds: np.ndarray | None
+        self.reseed(seeds)
         self._max_frames = {**OPTIONS, **kwargs}["max_num_frames_per_episode"]
         self._ended = self._cut = np.zeros(self.size, bool)
         self._by_lives = any(kwargs.get(option) for option in LIFE_OPTIONS)
@@ -73,7 +74,7 @@ class AtariBatch:
 
     def reset(self) -> Steps:
         frames, info = self._games.reset(seed=self._seeds)
-        self._seeds, self._lives = None, np.array(info["lives"])
+        self._seeds, self._frames, self._lives = None, frames, np.array(info["lives"])
         self._ended = self._cut = np.zeros(self.size, bool)
         return Steps(
             np.full(self.size, FIRST, np.int8),
@@ -82,7 +83,9 @@ class AtariBatch:
             {"observation": frames[:, 0]},
         )
 
-    def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Steps:
+    def step(
+        self, actions: np.ndarray, active: np.ndarray | None = None, exact: Mapping[int, Any] = {}
+    ) -> Steps:
         if self._seeds is not None:
             return self.reset()
         first = self._ended
@@ -95,6 +98,7 @@ class AtariBatch:
             frames[self._cut], info["lives"][self._cut] = fresh[self._cut], fresh_info["lives"][self._cut]
         self._cut = (info["episode_frame_number"] >= self._max_frames) & ~terminated & ~first
         self._ended = self._cut | (terminated & ~first)
+        self._frames = frames
         life_lost, self._lives = self._by_lives & (info["lives"] < self._lives), np.array(info["lives"])
         return Steps(
             np.where(first, FIRST, np.where(self._ended, LAST, MID)).astype(np.int8),
@@ -102,6 +106,20 @@ class AtariBatch:
             (first | ~(terminated | life_lost)).astype(np.float32),
             {"observation": frames[:, 0]},
         )
+
+    def view(self, row: int) -> View:
+        return View(self._frames[row, 0], None, {"lives": int(self._lives[row])})
+
+    def last_infos(self, ended: np.ndarray) -> list[Any]:
+        return []
+
+    def reseed(self, seeds: Sequence[int]) -> bool:
+        self._seeds = np.array([int(seed) % 2**31 for seed in seeds])
+        return True
+
+    def rebuild(self, seeds: Sequence[int]) -> None:
+        """A seeded reset loads the game anew."""
+        self.reseed(seeds)
 
     def take_faults(self) -> list[str]:
         return []

@@ -1,16 +1,17 @@
 """Steps a list of dm_env environments as one batch, and rebuilds those that fail."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from raybow.actors.envs.builder import Builder
 from raybow.actors.envs.faults import FaultLog, closed_on_error, describe
+from raybow.actors.envs.gym_adapter import GymnasiumEnv
 from raybow.actors.envs.lanes import Lanes
-from raybow.actors.envs.protocol import Steps
-from raybow.actors.envs.reading import StepsBuilder, masks_of
+from raybow.actors.envs.protocol import Steps, View
+from raybow.actors.envs.reading import StepsBuilder, like, masks_of, own_mask
 from raybow.common.errors import UsageError
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.common.utils import heartbeat
@@ -40,6 +41,8 @@ class EnvList:
         self._ended = [True] * self.size
         self._errors: dict[int, str] = {}
         self._actions: list[Any] = []
+        self._exact: Mapping[int, Any] = {}
+        self._latest: list[Any] = [None] * self.size  # time steps
         with closed_on_error(self):
             with contextlib.suppress(*[UsageError] * threads_may_fail):
                 self._lanes.run(builder.build, self._rows)
@@ -63,9 +66,11 @@ class EnvList:
         self._lanes.run(self._advance, self._rows)
         return self._finish(())
 
-    def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Steps:
+    def step(
+        self, actions: np.ndarray, active: np.ndarray | None = None, exact: Mapping[int, Any] = {}
+    ) -> Steps:
         rows = self._rows if active is None else np.flatnonzero(active).tolist()
-        self._actions = actions.tolist()
+        self._actions, self._exact = actions.tolist(), exact
         self._steps.clear()
         # Resets and thin rounds say little about what a step costs.
         if self._lanes.deciding and 2 * sum(not self._ended[row] for row in rows) > self.size:
@@ -73,6 +78,27 @@ class EnvList:
         else:
             self._lanes.run(self._advance, rows)
         return self._finish(rows)
+
+    def view(self, row: int) -> View:
+        env, masks = self._envs[row], self._masks[row]
+        observation, info = (
+            (env.raw, env.info) if isinstance(env, GymnasiumEnv) else (self._latest[row].observation, {})
+        )
+        return View(observation, own_mask(observation, masks and masks(), self.spec), info)
+
+    def last_infos(self, ended: np.ndarray) -> list[Any]:
+        envs = (self._envs[row] for row in np.flatnonzero(ended).tolist())
+        return [env.info for env in envs if isinstance(env, GymnasiumEnv) and env.info]
+
+    def reseed(self, seeds: Sequence[int]) -> bool:
+        if possible := all(isinstance(env, GymnasiumEnv) for env in self._envs):
+            for env, seed in zip(self._envs, seeds, strict=True):
+                env.reseed(seed)
+        return possible
+
+    def rebuild(self, seeds: Sequence[int]) -> None:
+        self._lanes.run(lambda row: self._builder.build_anew(row, seeds[row]), self._rows)
+        self._masks = [masks_of(env, self.spec, self._builder.ignore) for env in self._envs]
 
     def take_faults(self) -> list[str]:
         return self._faults.take()
@@ -85,10 +111,14 @@ class EnvList:
         try:
             if self._ended[row]:
                 self._ended[row], self._episode_steps[row] = False, 0
-                self._steps.write_reset(row, self._envs[row].reset(), self._masks[row])
+                self._latest[row] = time_step = self._envs[row].reset()
+                self._steps.write_reset(row, time_step, self._masks[row])
             else:
                 action = self._decode(self._actions[row])
-                self._ended[row] = self._steps.write_step(row, self._envs[row].step(action), self._masks[row])
+                if row in self._exact:
+                    action = like(action, self._exact[row])
+                self._latest[row] = time_step = self._envs[row].step(action)
+                self._ended[row] = self._steps.write_step(row, time_step, self._masks[row])
                 self._episode_steps[row] += 1
         except Exception as error:
             self._errors[row] = describe(error)

@@ -80,6 +80,11 @@ class Builder:
                 pause = min(2 * pause, 2.0)
         heartbeat.beat()
 
+    def build_anew(self, row: int, seed: int) -> None:
+        self.close(row)
+        self._seeds[row], self._rebuilds[row] = seed, 0
+        self.build(row)
+
     def close(self, row: int) -> None:
         env, self.envs[row] = self.envs[row], None
         try:

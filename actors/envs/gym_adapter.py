@@ -23,30 +23,35 @@ class GymnasiumEnv(dm_env.Environment):
         self._action_spec = to_spec(env.action_space, "action")
         self._observation = converter(self._observation_spec)
         self._action = int if is_a(env.action_space, "Discrete") else converter(self._action_spec)
-        self._info: Any = None
+        self.raw: Any = None
+        self.info: Any = None
+        """Both as the latest step gave them."""
         self._seed: int | None = seed
         self._ended = True
 
     def reset(self) -> TimeStep:
         # Seeded once: later episodes carry on with the same random stream.
-        observation, self._info = self.env.reset(seed=self._seed)
+        self.raw, self.info = self.env.reset(seed=self._seed)
         self._seed, self._ended = None, False
-        return dm_env.restart(self._observation(observation))
+        return dm_env.restart(self._observation(self.raw))
 
     def step(self, action: Any) -> TimeStep:
         if self._ended:
             return self.reset()
-        observation, reward, terminated, truncated, self._info = self.env.step(self._action(action))
+        self.raw, reward, terminated, truncated, self.info = self.env.step(self._action(action))
         self._ended = terminated or truncated
         return TimeStep(
             StepType.LAST if self._ended else StepType.MID,
             reward if type(reward) is float else to_float(reward, "reward", 0.0),
             0.0 if terminated else 1.0,
-            None if observation is None else self._observation(observation),
+            None if self.raw is None else self._observation(self.raw),
         )
 
+    def reseed(self, seed: int) -> None:
+        self._seed = seed
+
     def mask_in_info(self) -> Any:
-        return self._info.get(MASK) if isinstance(self._info, Mapping) else None
+        return self.info.get(MASK) if isinstance(self.info, Mapping) else None
 
     def observation_spec(self) -> Any:
         return self._observation_spec

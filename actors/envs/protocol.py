@@ -1,6 +1,7 @@
 """The one shape in which actors and the evaluator see environments."""
 
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from dm_env import StepType
@@ -41,6 +42,14 @@ class Steps(NamedTuple):
         return self.step_type == FIRST if self.final is None else self.step_type != MID
 
 
+class View(NamedTuple):
+    """A stream's present step as its simulator gave it, for a user's rule."""
+
+    observation: Any
+    mask: Any
+    info: Any
+
+
 class Simulator(Protocol):
     """What one call of a factory made, as a batch of its streams. Its faults are raised as they come."""
 
@@ -64,8 +73,23 @@ class BatchedEnv(Protocol):
 
     def reset(self) -> Steps: ...
 
-    def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Steps:
-        """Plays actions by their numbers. Rows that are not `active` may be skipped, and mean nothing."""
+    def step(
+        self, actions: np.ndarray, active: np.ndarray | None = None, exact: Mapping[int, Any] = {}
+    ) -> Steps:
+        """Plays actions by their numbers, or by row the `exact` ones that lie between bins.
+
+        Rows that are not `active` may be skipped, and mean nothing.
+        """
+
+    def view(self, row: int) -> View: ...
+
+    def last_infos(self, ended: np.ndarray) -> list[Any]:
+        """Of the marked rows, whose episodes have just ended. Empty ones may be left out."""
+
+    def reseed(self, seeds: Sequence[int]) -> bool:
+        """For the next `reset`. Returns whether the simulators can be seeded without being made anew."""
+
+    def rebuild(self, seeds: Sequence[int]) -> None: ...
 
     def take_faults(self) -> list[str]:
         """The errors that environments were rebuilt for since the last call, worded for the user."""

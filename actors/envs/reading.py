@@ -7,12 +7,14 @@ from typing import Any
 
 import dm_env
 import numpy as np
+import tree
 from dm_env import specs
 
 from raybow.actors.envs.faults import describe
 from raybow.actors.envs.protocol import FIRST, LAST, MID, Steps
 from raybow.actors.envs.wrappers import find_masks, is_a
 from raybow.common.errors import UsageError
+from raybow.common.specs import nests
 from raybow.common.specs.action_masks import MaskFormat
 from raybow.common.specs.env_spec import MASK, EnvSpec, Observations
 
@@ -168,6 +170,18 @@ class Inspector:
 def masks_of(env: Any, spec: EnvSpec, ignore: Collection[str] = (MASK,)) -> Masks:
     """Unless masks are ignored, it is also asked where none is expected, so that a late one is noticed."""
     return any_masks(env) if spec.mask_apart or not (spec.masked or MASK in ignore) else None
+
+
+def own_mask(observation: Any, given_apart: Any, spec: EnvSpec) -> Any:
+    """As the simulator gives it, or `None`."""
+    return spec.mask_entry.find(observation) if spec.masked and not spec.mask_apart else given_apart
+
+
+def like(decoded: Any, action: Any) -> Any:
+    """A rule's own action, in the structure, shapes and dtypes that a decoded one has."""
+    return tree.map_structure_with_path(
+        lambda path, x: np.asarray(nests.pick(action, path), x.dtype).reshape(x.shape)[()], decoded
+    )
 
 
 def final_mask(masks: Masks, mask_format: MaskFormat) -> np.ndarray:

@@ -1,12 +1,13 @@
 """Steps one vector environment as a batch, and rebuilds it whole when it fails."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from raybow.actors.envs.builder import Builder
 from raybow.actors.envs.faults import FaultLog, closed_on_error, describe
-from raybow.actors.envs.protocol import Steps
+from raybow.actors.envs.protocol import Steps, View
 from raybow.actors.envs.vector_adapter import VectorSimulator
 from raybow.common.errors import RunError, UsageError
 from raybow.common.specs.env_spec import EnvSpec
@@ -28,12 +29,28 @@ class VectorBatch:
     def reset(self) -> Steps:
         return self._guarded(self._simulator.reset)
 
-    def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Steps:
-        steps = self._guarded(lambda: self._simulator.step(actions))
+    def step(
+        self, actions: np.ndarray, active: np.ndarray | None = None, exact: Mapping[int, Any] = {}
+    ) -> Steps:
+        steps = self._guarded(lambda: self._simulator.step(actions, exact))
         self._steps_since_build += 1
         if steps.ended.any():
             self._faults.episode_ended()
         return steps
+
+    def view(self, row: int) -> View:
+        return self._simulator.view(row)
+
+    def last_infos(self, ended: np.ndarray) -> list[Any]:
+        return self._simulator.last_infos(ended)
+
+    def reseed(self, seeds: Sequence[int]) -> bool:
+        self._simulator.seed = seeds[0]
+        return True
+
+    def rebuild(self, seeds: Sequence[int]) -> None:
+        self._builder.build_anew(0, seeds[0])
+        self._simulator, self._steps_since_build = self._open(), 0
 
     def take_faults(self) -> list[str]:
         return self._faults.take()

@@ -8,8 +8,16 @@ import tree
 from dm_env import specs
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from raybow.actors.envs.protocol import FIRST, LAST, MID, Steps
-from raybow.actors.envs.reading import LATE_MASK, NO_FINAL_OBSERVATION, Inspector, StepsBuilder, final_mask
+from raybow.actors.envs.protocol import FIRST, LAST, MID, Steps, View
+from raybow.actors.envs.reading import (
+    LATE_MASK,
+    NO_FINAL_OBSERVATION,
+    Inspector,
+    StepsBuilder,
+    final_mask,
+    like,
+    own_mask,
+)
 from raybow.actors.envs.spaces import to_spec
 from raybow.actors.envs.wrappers import find_masks
 from raybow.common.errors import RunError, UsageError
@@ -49,7 +57,11 @@ class VectorSimulator:
         self.size, self.mask_format = vector.size, spec.mask_format()
         self._late_masks_count = not spec.masked and MASK not in ignore
         self._env, self._spec = vector.env, spec
-        self._seed: int | None = vector.seed
+        self.seed: int | None = vector.seed
+        self._raw: Any = None
+        self._info: Mapping[str, Any] = {}
+        self._last_info: Mapping[str, Any] = {}
+        self._legal_now: np.ndarray | None = None
         self._inspector = Inspector(spec)
         self._masks = _find_masks(vector.env) if spec.mask_apart else None
         # Vectors write their mode into dicts that whole classes share, so there it may be another's.
@@ -61,14 +73,19 @@ class VectorSimulator:
         self._due_to_reset = np.zeros(self.size, bool)
 
     def reset(self) -> Steps:
-        seeding = {} if self._seed is None else {"seed": self._seed}
-        self._seed, self._due_to_reset = None, np.zeros(self.size, bool)
+        seeding = {} if self.seed is None else {"seed": self.seed}
+        self.seed, self._due_to_reset = None, np.zeros(self.size, bool)
         observation = self._read(*self._env.reset(**seeding))
         zeros = np.zeros(self.size, np.float32)
         return self._inspected(Steps(np.full(self.size, FIRST, np.int8), zeros, zeros + 1, observation))
 
-    def step(self, actions: np.ndarray) -> Steps:
-        raw, rewards, terminated, truncated, info = self._env.step(self._spec.actions.decode(actions))
+    def step(self, actions: np.ndarray, exact: Mapping[int, Any] = {}) -> Steps:
+        decoded = self._spec.actions.decode(actions)
+        for row, action in exact.items():
+            own = like(self._spec.actions.decode(actions[row]), action)
+            for column, value in zip(tree.flatten(decoded), tree.flatten(own), strict=True):
+                column[row] = value
+        raw, rewards, terminated, truncated, info = self._env.step(decoded)
         rewards = self._column(rewards, "rewards", np.float32)
         terminated = self._column(terminated, "terminations", bool)
         ended = terminated | self._column(truncated, "truncations", bool)
@@ -80,6 +97,7 @@ class VectorSimulator:
             )
         if self._mode_is_a_guess and any(key in info for key in _FINAL_KEYS):
             self._mode = AutoresetMode.SAME_STEP
+        self._last_info = info.get("final_info", {}) if self._mode == AutoresetMode.SAME_STEP else info
         if self._mode == AutoresetMode.NEXT_STEP:
             self._due_to_reset = ended
         elif ended.any() and self._mode == AutoresetMode.SAME_STEP:
@@ -91,6 +109,17 @@ class VectorSimulator:
                 array[ended] = fresh[name][ended]
         step_type = np.where(first, FIRST, np.where(ended, LAST, MID)).astype(np.int8)
         return self._inspected(Steps(step_type, rewards, np.float32(1) - terminated, observation, final))
+
+    def view(self, row: int) -> View:
+        observation = tree.map_structure(lambda x: x[row], self._raw)
+        legal = None if self._legal_now is None else self._legal_now[row]
+        return View(
+            observation, own_mask(observation, legal, self._spec), _of_stream(self._info, row, self.size)
+        )
+
+    def last_infos(self, ended: np.ndarray) -> list[Any]:
+        rows = np.flatnonzero(ended).tolist() if len(self._last_info) else []
+        return [_of_stream(self._last_info, row, self.size) for row in rows]
 
     def _column(self, values: Any, name: str, dtype: Any) -> np.ndarray:
         if np.size(values) != self.size:
@@ -109,6 +138,7 @@ class VectorSimulator:
             )
         elif self._late_masks_count and MASK in info:
             raise UsageError(LATE_MASK)
+        self._raw, self._info, self._legal_now = raw, info, arrays[MASK] if self._spec.mask_apart else None
         return arrays
 
     def _entry(self, entry: Entry, value: Any, over: np.ndarray | bool) -> np.ndarray:
@@ -166,6 +196,18 @@ class VectorSimulator:
         if problems := self._inspector.problems(steps):
             raise UsageError(problems[min(problems)])
         return steps
+
+
+def _of_stream(info: Any, row: int, size: int) -> Any:
+    """Before Gymnasium 1.0, the final infos were an array of dicts."""
+    if not isinstance(info, Mapping):
+        return info[row] if (isinstance(info, list | tuple) or np.ndim(info)) and len(info) == size else info
+    return {
+        key: _of_stream(value, row, size)
+        for key, value in info.items()
+        if not (str(key)[:1] == "_" and key[1:] in info)
+        and np.broadcast_to(info.get(f"_{key}", True), size)[row]
+    }
 
 
 def _unmarked(value: Any) -> Any:

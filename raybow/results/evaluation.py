@@ -1,11 +1,10 @@
 """Scores a stored policy on fresh episodes, in this process."""
 
 import contextlib
-import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -15,18 +14,23 @@ from raybow.actors.protocol import Match
 from raybow.common.config import Config
 from raybow.common.errors import UsageError
 from raybow.common.specs.env_spec import EnvSpec
+from raybow.common.statistics import Baseline, confidence_interval
 from raybow.common.utils import seeding
 from raybow.common.utils.user_code import absolute_reference
 from raybow.results.atari_scores import human_normalised
 from raybow.results.loading import Which, build_network
-from raybow.results.opponents import players_for
 from raybow.results.output import local_path
-from raybow.settings.environment import require_same_spec, surveyed
-from raybow.settings.games import absolute_opponent, read_opponent, require_no_game_keys
+from raybow.results.players import players_for, solo_players
+from raybow.settings.environment import held_out, require_same_spec, surveyed
+from raybow.settings.games import require_no_game_keys
 from raybow.settings.keys import Settings, flatten, to_config
+from raybow.settings.players import absolute_player, read_player
 from raybow.settings.resolve import Env, override, source_of
 from raybow.store.locations import Location, for_reading
 from raybow.store.policies import read_policy
+
+_PURPOSE = "fresh episodes"
+_CHANGEABLE = ("env.kwargs", "eval.env_kwargs", "eval.max_episode_steps", "eval.opponent", "eval.baseline")
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,9 @@ class Score:
     seats: dict[str, SeatScore] | None = None
     rating: float | None = None
     """In Elo points above the run's first evaluated policy, as it was rated in training."""
+    baseline: Baseline | None = None
+    info: dict[str, float] | None = None
+    """The means of the numbers in the episodes' last `info`, if it has any."""
 
 
 def evaluate(
@@ -71,6 +78,7 @@ def evaluate(
     torso: str | None = None,
     overrides: Mapping[str, Any] | None = None,
     opponent: Location | None = None,
+    baseline: Location | None = None,
 ) -> Score:
     """Plays a run's policy without Ray, noise or random actions, on episodes that training never saw.
 
@@ -82,9 +90,11 @@ def evaluate(
         checkpoint: `best` is the version with the highest evaluation, or in a game the strongest.
         video: An `.mp4` or `.gif` file, for the first episode.
         torso: As for `load_policy`.
-        overrides: New values for `env.kwargs`, `eval.opponent` and `eval.max_episode_steps`.
+        overrides: New values for `env.kwargs`, and for the keys of `eval` that do not concern training.
         opponent: Who has a game's other seats: `random`, `self`, a run directory or a rule. By default the
             run's `eval.opponent`.
+        baseline: A rule, a run directory or `random`, to be scored on the same seeds. By default the run's
+            `eval.baseline`.
 
     Raises:
         UsageError: If there is no policy, or the environment does not fit it or cannot be filmed.
@@ -93,21 +103,27 @@ def evaluate(
         raise UsageError(f"The episodes must be 1 or more and the seed 0 or more, not {episodes} and {seed}.")
     with for_reading(directory) as run:
         stored, config = read_policy(run, checkpoint), run.read_config()
-    named = {} if opponent is None else {"eval.opponent": os.fspath(opponent)}
+    given = {"eval.opponent": opponent, "eval.baseline": baseline}
+    named = {key: os.fspath(name) for key, name in given.items() if name is not None}
     config = _changed(config, env, flatten(overrides or {}) | named)
-    against = config.eval.opponent and absolute_opponent(config.eval.opponent)
+    against, to_beat = (
+        name and absolute_player(name) for name in (config.eval.opponent, config.eval.baseline)
+    )
     # Before the simulator can change the working directory.
     film_path, torso = None if video is None else local_path(video), torso and absolute_reference(torso)
     spec, together = stored.architecture.spec, config.actors.envs_per_actor > 1
-    source = source_of(config.env.id, config.env, env)
+    source = held_out(source_of(config.env.id, config.env, env), config)
     source, found = surveyed(source, config, spec, in_pairs=together, apart=False)
     require_same_spec(spec, found.spec, f"the policy in {run.location}")
     if spec.game is None:
         require_no_game_keys(config)
-    other = read_opponent(against, found.spec) if against else None
+    other, rival = (
+        read_player("eval.opponent", against, found.spec),
+        read_player("eval.baseline", to_beat, found.spec),
+    )
     rules = config.eval.model_copy(update={"episodes": episodes})
     count = 1 if found.sharing else rules.width(config.actors.envs_per_actor)
-    seeds = seeding.env_seeds(seed, "fresh episodes", count=count)
+    seeds = seeding.env_seeds(seed, _PURPOSE, count=count)
 
     with source.directory_kept(), contextlib.ExitStack() as stack:
         if film_path is not None:
@@ -124,15 +140,16 @@ def evaluate(
         source.directory_kept(),
         contextlib.closing(make_batch(source, spec, seeds, 0, config.actors.threads)) as envs,
     ):
-        players = players_for(other, spec, seeds)
-        played = Evaluator(
-            config.model_copy(update={"eval": rules}), envs, network, players
-        ).play_to_the_end()
+        evaluator = Evaluator(
+            config, envs, network, players_for(other, spec, seeds), solo_players(rival, envs, seed)
+        )
+        played, compared = evaluator.score(episodes, seed, _PURPOSE)
         faults = envs.take_faults()
     mean = fmean(played.returns)
     normalised = human_normalised(source.name, mean) if source.is_atari else None
     interval = confidence_interval(played.returns)
     score = Score(mean, interval, played.returns, played.cut_off, faults, normalised, against)
+    score = replace(score, baseline=compared, info=played.info or None)
     return _with_match(score, played.matches[0], spec, stored.rating) if played.matches else score
 
 
@@ -148,19 +165,15 @@ def _with_match(score: Score, match: Match, spec: EnvSpec, rating: float | None)
 
 def _changed(config: Config, env: Env | None, overrides: Settings) -> Config:
     for key in overrides:
-        if not key.startswith(("env.kwargs", "eval.max_episode_steps", "eval.opponent")):
-            raise UsageError(
-                f"{key} has no bearing on eval. Set only env.kwargs, eval.opponent and "
-                "eval.max_episode_steps."
-            )
+        if not key.startswith(_CHANGEABLE):
+            raise UsageError(f"{key} has no bearing on eval. Set only {', '.join(_CHANGEABLE)}.")
     named = {"env.id": env} if isinstance(env, str) else {}
+    # What the caller asks for must not be overlaid by what the run held out.
+    asked = {key.removeprefix("env.kwargs.") for key in overrides}
+    kept = (
+        {}
+        if "env.kwargs" in overrides
+        else {k: v for k, v in config.eval.env_kwargs.items() if k not in asked}
+    )
+    config = config.model_copy(update={"eval": config.eval.model_copy(update={"env_kwargs": kept})})
     return to_config(override(flatten(config.to_dict()), overrides | named))
-
-
-def confidence_interval(values: list[float]) -> tuple[float, float] | None:
-    from scipy.special import stdtrit
-
-    if len(values) < 2:
-        return None
-    margin = float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values))
-    return fmean(values) - margin, fmean(values) + margin

@@ -1,6 +1,7 @@
 """Draws the report's plots as SVG. No text of the user's goes into one."""
 
 import io
+from collections.abc import Sequence
 
 import matplotlib
 import numpy as np
@@ -16,8 +17,21 @@ def colour(number: int) -> str:
     return matplotlib.colors.to_hex(matplotlib.colormaps["tab10"](number % 10))
 
 
-def curve_plot(curves: list[Curve], x_label: str, *, from_zero: bool) -> str:
+def curve_plot(
+    curves: list[Curve],
+    x_label: str,
+    *,
+    from_zero: bool,
+    levels: Sequence[float | None] = (),
+    beside: Sequence[Curve] = (),
+) -> str:
+    """Each of the `levels` and of the curves `beside` is dotted, in the colour of its place."""
     axes = _axes(x_label)
+    for number, level in enumerate(levels):
+        if level is not None:
+            axes.axhline(level, linestyle=":", color=colour(number), linewidth=1.4)
+    for number, (x, y, _) in enumerate(beside):
+        axes.plot(x, y, ":", color=colour(number), linewidth=1.4)
     for number, (x, y, band) in enumerate(curves):
         style = ("-", "--", ":")[number // 10 % 3]
         axes.plot(x, y, style, color=colour(number), linewidth=1.4, marker="." if len(x) < 12 else None)

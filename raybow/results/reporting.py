@@ -5,16 +5,20 @@ import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from raybow.common.errors import UsageError
+from raybow.common.measures import MOST_KEYS
 from raybow.progress import duration, number
 from raybow.results.curves import Curve, across_seeds, thinned
+from raybow.results.figures import outcome, with_interval
 from raybow.results.history import Columns, History, read_history
 from raybow.results.output import local_path, replacing, require_file_place, require_no_strangers_file
 from raybow.store.locations import Location, is_uri
+from raybow.store.seeds import members
 
 _MOST_EPISODES = 6
 _RESULTS = ("wins", "draws", "losses")
@@ -67,7 +71,8 @@ def report(*directories: Location, out: Location | None = None) -> Path:
     """Writes a page that needs no other file and no network, and returns its path. A run may be going on.
 
     Args:
-        directories: Run directories. Runs that differ only in their seed are drawn as one curve.
+        directories: Run directories, or folders of seeds. Runs that differ only in their seed are drawn as
+            one curve.
         out: The file. By default `report.html`, in the run's directory if there is one run and it is local.
             That default replaces only an earlier report.
 
@@ -76,9 +81,11 @@ def report(*directories: Location, out: Location | None = None) -> Path:
     """
     if not directories:
         raise UsageError("Name at least one run directory.")
-    runs = list({run.location: run for run in map(read_history, directories)}.values())
+    named = [run for directory in directories for run in members(directory).values() or [directory]]
+    runs = list({run.location: run for run in map(read_history, named)}.values())
     if out is None:
-        home = runs[0].location if len(runs) == 1 and not is_uri(runs[0].location) else ""
+        home = directories[0] if 1 in (len(directories), len(runs)) else ""
+        home = "" if is_uri(home) else home
         path = local_path(Path(home, "report.html"))
         require_no_strangers_file(path, lambda page: b"<title>raybow: " in page[:1_000], "report")
     else:
@@ -89,6 +96,16 @@ def report(*directories: Location, out: Location | None = None) -> Path:
     with replacing(path) as unfinished:
         unfinished.write_text(_page(runs), encoding="utf-8", errors="backslashreplace")
     return path
+
+
+def _baseline(runs: list[History]) -> float | None:
+    """By the last figure, which has the most episodes, or else by the latest evaluation."""
+    finals = [(run.status.get("final") or {}).get("baseline") for run in runs]
+    known = [
+        final["mean"] if final else run.status.get("baseline_return")
+        for run, final in zip(runs, finals, strict=True)
+    ]
+    return fmean(means) if (means := [mean for mean in known if mean is not None]) else None
 
 
 def _page(runs: list[History]) -> str:
@@ -115,7 +132,24 @@ def _page(runs: list[History]) -> str:
         label = "seconds" if panel.x == "seconds" else "environment steps"
         drawn = any(len(curve.x) for curve in curves)
         if drawn or not panel.of_games:
-            panels.append((panel.title, drawn and plots.curve_plot(curves, label, from_zero=panel.from_zero)))
+            lines = [_baseline(group) if panel.y == "eval_return" else None for group in groups]
+            title = panel.title + "; dotted: the baseline" * any(line is not None for line in lines)
+            panels.append(
+                (title, drawn and plots.curve_plot(curves, label, from_zero=panel.from_zero, levels=lines))
+            )
+    if any(run.settings["eval.env_kwargs"] for run in runs):
+        held, seen = (
+            [across_seeds([_Panel("", y).curve(run) for run in group]) for group in groups]
+            for y in ("eval_return", "train_return")
+        )
+        plot = plots.curve_plot(held, "environment steps", from_zero=False, beside=seen)
+        panels.insert(2, ("Held-out return; dotted: in training, with exploration", plot))
+    for key in list(dict.fromkeys(key for run in runs for key in run.measures))[:MOST_KEYS]:
+        curves = [
+            across_seeds([thinned(*run.measures.get(key, np.empty((2, 0)))) for run in group])
+            for group in groups
+        ]
+        panels.append((key, plots.curve_plot(curves, "environment steps", from_zero=False)))
     filmed = [run for group in groups for run in [run for run in group if run.episode][:1]]
     settings = {key: [text(group[0].settings[key]) for group in groups] for key in runs[0].settings}
     del settings["seed"]
@@ -138,5 +172,13 @@ def _page(runs: list[History]) -> str:
             colour=plots.colour,
             number=number,
             duration=duration,
+            with_interval=with_interval,
+            outcome=outcome,
+            finals=[
+                (index, run, final)
+                for index, group in enumerate(groups)
+                for run in group
+                if (final := run.status.get("final"))
+            ],
         )
     )

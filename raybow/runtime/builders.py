@@ -1,13 +1,20 @@
 """Builds the object that plays each role, in whichever process is to hold it."""
 
+import math
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from raybow.actors.envs.faults import closed_on_error
+from raybow.actors.envs.protocol import BatchedEnv
+from raybow.actors.envs.source import EnvSource
 from raybow.common.messages import SharedWeights, Weights
 from raybow.common.tensorflow.startup import import_tensorflow, start_tensorflow
 from raybow.common.utils import seeding
 from raybow.settings.resolve import Plan
+
+_TRIAL_SECONDS = 0.5
 
 
 def build_worker(
@@ -56,9 +63,10 @@ def _build(
     from raybow.actors.actor import Actor
     from raybow.actors.envs.make import make_batch
     from raybow.actors.evaluator import Evaluator
+    from raybow.actors.guide import Guide
     from raybow.common.item_kinds import item_kind
     from raybow.learner.first_priorities import priority_function
-    from raybow.results.opponents import players_for
+    from raybow.results.players import players_for, solo_players
 
     # The evaluator's `env_index` comes first, since actors may join later.
     per_actor = 1 if plan.source.streams else config.actors.envs_per_actor
@@ -67,12 +75,26 @@ def _build(
         (evaluated, 0) if role == "evaluator" else (per_actor, evaluated + number * per_actor)
     )
     seeds = seeding.env_seeds(config.seed, role, number, incarnation, count=count)
-    envs = make_batch(plan.source, plan.spec, seeds, first_index, config.actors.threads)
-    if role == "evaluator":
-        return Evaluator(config, envs, network, players_for(plan.opponent, plan.spec, seeds))
+
+    def make(source: EnvSource) -> BatchedEnv:
+        return make_batch(source, plan.spec, seeds, first_index, config.actors.threads)
+
+    envs = make(plan.evaluated_source if role == "evaluator" else plan.source)
+    with closed_on_error(envs):
+        # The run does not wait for the evaluator, so it is the first actor that tries the baseline out.
+        baseline = plan.players["eval.baseline"] if role == "evaluator" or not number else None
+        baselines = solo_players(baseline, envs, seeds[0])
+        if role == "evaluator":
+            opponents = players_for(plan.players["eval.opponent"], plan.spec, seeds)
+            training_envs = partial(make, plan.source) if config.eval.env_kwargs else None
+            return Evaluator(config, envs, network, opponents, baselines, training_envs)
+        guides = solo_players(plan.players["guide.policy"], envs, seeds[0])
+        for players in filter(None, (guides, baselines)):
+            players.try_out(math.inf if inline else _TRIAL_SECONDS)  # A repeatable run goes by no clock.
+    guide = Guide(guides, envs.size, config.guide.steps) if guides else None
     kind = item_kind(config, plan.spec)
     priorities = priority_function(network, kind) if config.replay.first_priorities == "actor" else None
-    return Actor(config, envs, network, priorities, number, incarnation, background=not inline)
+    return Actor(config, envs, network, priorities, number, incarnation, background=not inline, guide=guide)
 
 
 def import_tensorflow_for(plan: Plan, role: str, *, inline: bool) -> None:

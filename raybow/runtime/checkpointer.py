@@ -75,6 +75,10 @@ class Checkpointer:
     ) -> Future[None]:
         return self._writer.submit(self._policies.offer, weights, eval_return, standing, score)
 
+    def best_weights(self) -> Future[Weights | None]:
+        """Once all that has been offered is stored."""
+        return self._writer.submit(self._policies.best_weights)
+
     def checkpoint(
         self,
         run: dict[str, Any],

@@ -63,6 +63,11 @@ class Coordinator:
             supervisor.call(supervisor.learner, LearnerRole.learn, order.progress, then=self._learned)
         elif order.begun:
             supervisor.call(supervisor.evaluator, EvaluatorRole.go_on, then=partial(self._evaluated, order))
+        elif order.concludes:
+            then = partial(self._evaluated, order)
+            supervisor.call(
+                supervisor.evaluator, EvaluatorRole.conclude, order.weights, order.env_steps, then=then
+            )
         else:
             then, rivals = partial(self._evaluated, order), self._league.rivals if self._league else []
             bar = self._flow.evaluations.bar
@@ -89,6 +94,8 @@ class Coordinator:
             return
         evaluator = self._supervisor.evaluator
         self._metrics.faulted(evaluator, report.faults)
+        if report.conclusion is not None:
+            self._metrics.concluded(report.conclusion)
         if report.evaluation is not None:
             evaluator.failures = []
             standing = None

@@ -81,9 +81,9 @@ class Driver:
                 if not self._flow.learner_is_behind or self._had_enough():
                     break
             self._evaluate()
-            finished = not self._interrupted()
             self._save()
-            return finished
+            self._conclude()
+            return not self._interrupted()
         except Exception as error:
             self._directory.log(f"Ending the run: {error}")
             # What was learnt up to a failure is worth keeping, if the learner is sound.
@@ -120,6 +120,18 @@ class Driver:
         while not self._stopping() and not self._flow.evaluations.last_is_done:
             self._coordinator.evaluate_last_weights()
             self._step(train=False)
+
+    def _conclude(self) -> None:
+        """Has the best policy played on episodes that have chosen nothing."""
+        evaluations, best = self._flow.evaluations, self._checkpointer.best_weights()
+        self._supervisor.expect(None, best)
+        self._wait(best.done)
+        if self._interrupted() or (weights := best.result()) is None:
+            return
+        evaluations.conclude(self._backend.share(weights), self._metrics.counters.env_steps)
+        while not self._interrupted() and not evaluations.concluded:
+            self._coordinator.dispatch(train=False, only_one=self._backend.inline)
+            self._listen()
 
     def _step(self, *, train: bool) -> None:
         self._checkpoint_if_due()

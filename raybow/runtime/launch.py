@@ -9,6 +9,7 @@ from typing import Any
 from raybow.common.errors import RaybowError, UsageError
 from raybow.common.messages import Arrays
 from raybow.progress import Progress
+from raybow.results.figures import last_words
 from raybow.runtime.backend import Backend, InlineBackend
 from raybow.runtime.checkpointer import LEAGUE, Checkpointer
 from raybow.runtime.clock import Clock
@@ -124,8 +125,9 @@ def launch(
                 f"Stopped at step {counters.env_steps:,}. To go on: "
                 + shlex.join(["raybow", "resume", directory.location])
             )
-        elif status["verdict"]:
-            tell(status["verdict"])
+        else:
+            for message in filter(None, [status["verdict"], *last_words(status["final"])]):
+                tell(message)
     if listener.error is not None:
         raise listener.error
     return counters

@@ -29,6 +29,11 @@ def surveyed(
     return dataclasses.replace(source, streams=found.streams, waits=found.waits), found
 
 
+def held_out(source: EnvSource, config: Config) -> EnvSource:
+    """The same for evaluation."""
+    return dataclasses.replace(source, kwargs={**source.kwargs, **config.eval.env_kwargs})
+
+
 def stored_form(found: Survey, revision: int) -> EnvSpec:
     """The spec of a new run: each entry in a dtype that holds its values."""
     return found.spec.with_inputs(

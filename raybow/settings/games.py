@@ -1,24 +1,13 @@
-"""What a game's settings follow from, and the opponent that they name."""
-
-from pathlib import Path
+"""What a game's settings follow from."""
 
 from raybow.actors.envs.survey import Survey
-from raybow.actors.rules import Rule
 from raybow.common.config import Config
 from raybow.common.errors import UsageError
 from raybow.common.networks.architecture import natural_torso
-from raybow.common.specs.env_spec import EnvSpec
-from raybow.common.utils.user_code import absolute_reference
-from raybow.settings.environment import require_same_spec
 from raybow.settings.keys import FIELDS, Settings
+from raybow.settings.players import absolute_player
 from raybow.settings.presets import GAMES, LARGE_MINIMAX, MINIMAX, SIMULTANEOUS, SPARSE_TEAM
-from raybow.store.locations import for_reading, is_uri
-from raybow.store.policies import StoredPolicy, read_policy
 
-Opponent = str | StoredPolicy
-"""`random`, `self`, a rule's reference, or another run's best policy."""
-
-BUILT_IN_OPPONENTS = ("random", "self")
 _STREAMS, _HELD_BACK_MOVES, _EVALUATED_MOVES = 256, 4_096, 8_000
 _KEPT_FOR_PIXELS = ("agent.learning_rate", "network.hidden", "actors.envs_per_actor")
 _KINDS = {
@@ -47,7 +36,7 @@ def game_settings(found: Survey, draft: Config) -> tuple[Settings, list[str]]:
             "nor env.frame_stack. Set game.kind=rivals."
         )
     opponent = draft.eval.opponent or ("self" if kind == "team" else "random")
-    return {"game.kind": kind, "eval.opponent": absolute_opponent(opponent)}, notes
+    return {"game.kind": kind, "eval.opponent": absolute_player(opponent)}, notes
 
 
 def game_defaults(found: Survey, given: Settings) -> tuple[Settings, list[str]]:
@@ -95,30 +84,3 @@ def require_no_game_keys(config: Config) -> None:
     for key, given in keys.items():
         if given:
             raise UsageError(f"{key} is for PettingZoo's games, but {config.env.id} has one agent.")
-
-
-def absolute_opponent(name: str) -> str:
-    if name in BUILT_IN_OPPONENTS or is_uri(name):
-        return name
-    return absolute_reference(name) if _is_rule(name) else str(Path(name).expanduser().absolute())
-
-
-def read_opponent(name: str, spec: EnvSpec) -> Opponent:
-    """`spec` is the environment's, as it is declared."""
-    if name in BUILT_IN_OPPONENTS:
-        return name
-    if _is_rule(name):
-        Rule(name)
-        return name
-    if not is_uri(name) and not Path(name).is_dir():
-        raise UsageError(
-            f"The opponent {name} is no run directory. Give one, or random, self, or a rule as file.py:name."
-        )
-    with for_reading(name) as run:
-        policy = read_policy(run, "best")
-    require_same_spec(policy.architecture.spec, spec, f"the opponent in {name}")
-    return policy
-
-
-def _is_rule(name: str) -> bool:
-    return ":" in name and not is_uri(name) and not Path(name).expanduser().is_dir()

@@ -12,7 +12,7 @@ from raybow.common.config import Config
 from raybow.common.errors import UsageError
 
 Settings = dict[str, Any]
-_MAPPINGS = ("env.kwargs", "actors.resources")  # whose own keys are the user's
+_MAPPINGS = ("env.kwargs", "eval.env_kwargs", "actors.resources")  # whose own keys are the user's
 
 
 def _fields(model: type[BaseModel], prefix: str) -> Iterator[tuple[str, FieldInfo]]:

@@ -15,11 +15,12 @@ from raybow.common.specs.env_spec import EnvSpec
 from raybow.common.utils.user_code import absolute_reference, forget_edited_modules
 from raybow.replay.layout import Layout
 from raybow.settings import yaml_text
-from raybow.settings.environment import require_same_spec, stored_form, surveyed, warnings_of
-from raybow.settings.games import BUILT_IN_OPPONENTS, Opponent, game_defaults, game_settings, read_opponent
+from raybow.settings.environment import held_out, require_same_spec, stored_form, surveyed, warnings_of
+from raybow.settings.games import game_defaults, game_settings
 from raybow.settings.keys import FIELDS, Settings, flatten, to_config
 from raybow.settings.measured import measured_defaults
 from raybow.settings.migration import migrated_settings
+from raybow.settings.players import BUILT_IN_PLAYERS, PLAYER_KEYS, Named, absolute_player, read_player
 from raybow.settings.presets import AUTOSCALED, ONLY_FOR_ITS_OWN_ENV, PRESETS, defaults_for
 from raybow.settings.sequences import memory_defaults
 from raybow.store.locations import for_reading, is_uri
@@ -52,13 +53,18 @@ class Plan(NamedTuple):
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     """Both are for the user, at the start."""
-    opponent: Opponent | None = None
+    players: Mapping[str, Named | None] = dict.fromkeys(PLAYER_KEYS)
+    """By the key that names them."""
     shrinkage: Mapping[str, float] = {}
     """By entry, the share of their size that its frames were seen to keep under compression."""
 
     @property
     def spec(self) -> EnvSpec:
         return self.architecture.spec
+
+    @property
+    def evaluated_source(self) -> EnvSource:
+        return held_out(self.source, self.config)
 
     @property
     def layout(self) -> Layout:
@@ -104,10 +110,12 @@ def resolve(
     source, spec, found, demanded, warnings = _read_environment(draft, given, env, resumed, processes)
     decided, notes = game_settings(found, draft)
     given |= demanded | decided
-    opponent = read_opponent(given["eval.opponent"], found.spec) if spec.game else None
+    players = {key: read_player(key, given.get(key), found.spec) for key in PLAYER_KEYS}
 
     defaults = {"env.frame_stack": 4 if source.is_atari else 1}
     defaults |= defaults_for(spec, found.longest_episode, preset)
+    if "steps" in given:
+        defaults["guide.steps"] = max(1, draft.steps * 2 // 3)
     if draft.cluster.autoscale:
         defaults |= AUTOSCALED
     if spec.game and not preset:
@@ -124,7 +132,7 @@ def resolve(
     fitting = max(1, min(usual, roomy.replay.shard_capacity // (4 * roomy.actors.envs_per_actor)))
     config = to_config(defaults | {"actors.chunk_steps": fitting} | given)
     architecture = Architecture.of(config, spec)
-    return Plan(config, source, architecture, tuple(warnings), tuple(notes), opponent, found.shrinkage)
+    return Plan(config, source, architecture, tuple(warnings), tuple(notes), players, found.shrinkage)
 
 
 def _draft(preset: Settings, given: Settings) -> Config:
@@ -143,6 +151,14 @@ def _read_environment(
     stored = EnvSpec.model_validate(resumed["spec"]) if resumed else None
     source = source_of(given["env.id"], draft.env, env)
     source, found = surveyed(source, draft, stored, in_pairs=not alone, apart=processes == "many")
+
+    if draft.eval.env_kwargs:
+        _, other = surveyed(
+            held_out(source, draft), draft, stored or found.spec, in_pairs=False, apart=processes == "many"
+        )
+        require_same_spec(found.spec, other.spec, "training, without eval.env_kwargs")
+        if other.streams != found.streams:
+            raise UsageError("eval.env_kwargs must not change the size of a vector, or whether it is one.")
 
     revision: int = draft.network.revision
     if resumed and stored:
@@ -199,10 +215,10 @@ def _read_recipe(recipe: str | Path | None) -> tuple[Settings, Settings]:
         settings = migrated_settings(flatten(content))
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
-    for key in ("env.id", "network.torso", "warm_start", "eval.opponent"):
+    for key in ("env.id", "network.torso", "warm_start", *PLAYER_KEYS):
         value = settings.get(key)
         is_run = key == "warm_start" or (
-            key == "eval.opponent" and value not in BUILT_IN_OPPONENTS and ":" not in str(value)
+            key in PLAYER_KEYS and value not in BUILT_IN_PLAYERS and ":" not in str(value)
         )
         named = isinstance(value, str) and (value if is_run else value.rpartition(":")[0])
         if named and (path.parent / named).exists():
@@ -229,7 +245,8 @@ def _absolute_paths(config: Config) -> Settings:
         paths["network.torso"] = absolute_reference(config.network.torso)
     if config.warm_start is not None and not is_uri(config.warm_start):
         paths["warm_start"] = str(Path(config.warm_start).expanduser().absolute())
-    return paths
+    named = {"guide.policy": config.guide.policy, "eval.baseline": config.eval.baseline}
+    return paths | {key: absolute_player(name) for key, name in named.items() if name is not None}
 
 
 def source_of(name: str, config: EnvConfig, env: Env | None) -> EnvSource:

@@ -109,6 +109,12 @@ class PolicyWriter:
             write_whole(self._directory.path / _name("latest"), content)
             self._latest = weights.version
 
+    def best_weights(self) -> Weights | None:
+        with contextlib.suppress(Damaged, FileNotFoundError):
+            values, arrays = _read(self._directory, _name("best"))
+            return Weights((0, values["updates"]), arrays)
+        return None
+
     def _score_to_beat(self) -> float | None:
         directory = self._directory
         try:

@@ -1,3 +1,6 @@
+import time
+
+import gymnasium
 import numpy as np
 import pytest
 import yaml
@@ -125,3 +128,17 @@ def test_a_small_replay_gets_smaller_chunks():
         resolve("cartpole", None, {"replay.capacity": 200, "replay.min_size": 50}).config.actors.chunk_size
         <= 50
     )
+
+
+def test_a_slow_simulator_gets_more_updates_unless_the_run_is_repeatable_or_the_key_is_given():
+    def slow():
+        return gymnasium.wrappers.TransformReward(
+            gymnasium.make("CartPole-v1"), lambda r: time.sleep(0.01) or r
+        )
+
+    timed, inline = (resolve(None, slow, {"actors.envs_per_actor": 1}, processes=p) for p in (None, "one"))
+    given = resolve(None, slow, {"actors.envs_per_actor": 1, "replay.samples_per_insert": 3})
+    assert [plan.config.replay.samples_per_insert for plan in (timed, inline, given)] == [128, 16, 3]
+    assert any("steps/s: replay.samples_per_insert=128" in note for note in timed.notes)
+    assert not any("samples_per_insert" in note for note in given.notes)
+    assert (timed.config.eval.time_share, inline.config.eval.time_share) == (0.2, None)

@@ -7,7 +7,7 @@ from collections import Counter, deque
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from raybow.actors.protocol import ActorRole, ActReport, EvalReport, Evaluation, Played, Verdict
+from raybow.actors.protocol import ActorRole, ActReport, Conclusion, EvalReport, Evaluation, Played, Verdict
 from raybow.common.messages import Weights, WorkerLost
 from raybow.learner.protocol import LearnerRole, LearnReport
 from raybow.replay.protocol import ShardRole, ShardStats
@@ -205,9 +205,15 @@ class Evaluator(Process):
         self.version = weights.version
         return None if weights.owner.dead else self.go_on()
 
+    def conclude(self, weights, env_steps):
+        self.version = None
+        return self.go_on()
+
     def go_on(self):
         if self.world.rng.random() < 0.5:
             return EvalReport(None, [])
+        if self.version is None:
+            return EvalReport(None, [], conclusion=Conclusion(Played([1.0], 0, None), None, None))
         score, target = float(self.version[1]), self.world.config.stop.target
         verdict = Verdict(Played([score], 0, None), score, target is not None and score >= target)
         return EvalReport(Evaluation(Weights(self.version, {}), verdict), [])
@@ -253,6 +259,11 @@ class FakeCheckpointer:
             return True
 
         return _drive(job(), Future())
+
+    def best_weights(self):
+        done = Future()
+        done.set_result(Weights((0, 0), {}))
+        return done
 
     def keep_policy(self, weights, eval_return, standing, score):
         return _drive(None for _ in ())
@@ -348,6 +359,9 @@ class World:
         if worker_id in self.live:
             self.room[worker_id.role] += 1
             self.live.pop(worker_id).die()
+
+    def share(self, weights):
+        return weights
 
     def require_alive(self):
         if self.down:

@@ -31,7 +31,7 @@ class Shipment(NamedTuple):
 
 def folders_of(plan: Plan) -> list[Path]:
     """The folders with the user's code. Installed packages are not among them."""
-    references = [plan.architecture.torso, plan.source.id, plan.opponent]
+    references = [plan.architecture.torso, plan.source.id, *plan.players.values()]
     targets = [Path(each.rpartition(":")[0]) for each in references if isinstance(each, str)]
     folders = [target.parent for target in targets if target.is_absolute()]
     if not isinstance(plan.source.id, str):
@@ -103,7 +103,7 @@ def load_plan(pickled_plan: bytes, folders: list[Path], working_directory: Path,
 
     return plan._replace(
         source=dataclasses.replace(plan.source, id=moved(plan.source.id)),
-        opponent=moved(plan.opponent),
+        players={key: moved(named) for key, named in plan.players.items()},
         architecture=plan.architecture.model_copy(update={"torso": moved(plan.architecture.torso)}),
     )
 

@@ -16,6 +16,7 @@ class Evaluate(NamedTuple):
     env_steps: int  # of the run, when the weights were handed over
     last: bool
     begun: bool = False  # so that the evaluator only has to go on
+    concludes: bool = False  # These are the best weights, for the run's last figure.
 
 
 class Evaluations:
@@ -28,7 +29,7 @@ class Evaluations:
         self.bar: float | None = None
         """The score of the best policy so far."""
         self.target_reached = False
-        self.last_is_done = False
+        self.last_is_done = self.concluded = self._concluding = False
         self._time_share, self._allowance, self._due_at = time_share, _FIRST_ALLOWANCE_SECONDS, 0.0
         self._queued: Evaluate | None = None
         self._playing: Evaluate | None = None
@@ -43,7 +44,11 @@ class Evaluations:
         return any(order is not None and order.last for order in (self._queued, self._playing))
 
     def hand_over(self, weights: SharedWeights, env_steps: int, *, last: bool = False) -> None:
-        self._queued = Evaluate(weights, env_steps, last)
+        if not self._concluding:
+            self._queued = Evaluate(weights, env_steps, last)
+
+    def conclude(self, weights: SharedWeights, env_steps: int) -> None:
+        self._queued, self._concluding = Evaluate(weights, env_steps, True, concludes=True), True
 
     def others_worked(self, seconds: float) -> None:
         if self._time_share is not None:
@@ -60,6 +65,9 @@ class Evaluations:
         self._evaluator_is_free = True
         if report is not None and self._playing is not None:
             self._allowance -= report.busy_seconds
+            if report.conclusion is not None:
+                self.concluded, self._playing = True, None
+                return
             if report.evaluation is None:
                 return
             _, score, reached = report.evaluation.verdict

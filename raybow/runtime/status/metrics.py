@@ -1,12 +1,14 @@
 """A run's counters, and the status and metrics that are made of them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any
 
-from raybow.actors.protocol import ActReport, Evaluation
+from raybow.actors.protocol import ActReport, Conclusion, Evaluation, Played
 from raybow.common.config import Config
+from raybow.common.measures import MOST_KEY_LENGTH, MOST_KEYS, Measures
+from raybow.common.statistics import confidence_interval
 from raybow.learner.protocol import LearnReport
 from raybow.runtime.clock import Clock
 from raybow.runtime.status.utilization import Utilization
@@ -32,6 +34,7 @@ class Counters:
     train_return: float | None = None
     eval_return: float | None = None
     rating: float | None = None
+    baseline_return: float | None = None
     lives: dict[str, int] = field(default_factory=dict)  # how many incarnations each worker has had
 
 
@@ -62,7 +65,9 @@ class MetricsRecorder:
         self._mark = (counters.seconds, counters.env_steps, counters.updates)
         self._rates: dict[str, float] = {}
         self._faults_told = 0
-        self._warned_of_clipping = False
+        self._warned_of_clipping = self._warned_of_measures = False
+        self._measures = Measures()
+        self._final: dict[str, Any] | None = None
 
     def tick(self) -> float:
         self.counters.seconds = self._clock.now() - self._origin
@@ -84,6 +89,8 @@ class MetricsRecorder:
         self.counters.episodes += len(report.returns)
         self._return_sum += sum(report.returns)
         self._return_count += len(report.returns)
+        if report.measures is not None:
+            self._measures.merge(report.measures)
 
     def faulted(self, who: object, faults: list[str]) -> None:
         for fault in faults:
@@ -121,12 +128,18 @@ class MetricsRecorder:
         self._return_sum, self._return_count = 0.0, 0
         self.start_measuring()
         self._write(
-            phase, {"train_return": mean, "weights_lag_updates": lag, **self._rates, **self._learning}
+            phase,
+            {"train_return": mean, "weights_lag_updates": lag, **self._rates, **self._learning}
+            | self._info(self._measures),
         )
+        self._measures.clear()
         self._warn_of_clipping()
 
     def evaluated(self, evaluation: Evaluation, env_steps: int, rating: float | None = None) -> float:
-        (returns, _, episode, matches, _), updates = evaluation.played, evaluation.weights.version[1]
+        (returns, _, episode, matches, _, measures), updates = (
+            evaluation.played,
+            evaluation.weights.version[1],
+        )
         mean = self.counters.eval_return = fmean(returns)
         self.counters.rating, game = rating, {}
         if matches:
@@ -135,9 +148,22 @@ class MetricsRecorder:
             )
         if episode is not None:
             write_episode(self._directory, updates, episode)
+        self.counters.baseline_return = evaluation.baseline_return
+        baseline = (
+            {} if evaluation.baseline_return is None else {"baseline_return": evaluation.baseline_return}
+        )
         age = {"policy_updates": updates, "policy_env_steps": env_steps}
-        self._write("eval", {"eval_return": mean, "returns": returns, **game, **age})
+        self._write(
+            "eval", {"eval_return": mean, "returns": returns, **game, **age} | baseline | self._info(measures)
+        )
         return mean
+
+    def concluded(self, conclusion: Conclusion) -> None:
+        played, baseline, on_training = conclusion
+        self._final = _figure(played) | {
+            "baseline": baseline and asdict(baseline),
+            "training_instances": on_training and _figure(on_training),
+        }
 
     def status(self) -> dict[str, Any]:
         self.tick()
@@ -149,7 +175,17 @@ class MetricsRecorder:
             **self._rates,
             **self._learning,
             **self.load.verdict(),
+            "final": self._final,
         }
+
+    def _info(self, measures: Measures | None) -> dict[str, float]:
+        if measures is not None and measures.overflowed and not self._warned_of_measures:
+            self._warned_of_measures = True
+            self.tell(
+                f"Warning: of the episodes' last info, only the first {MOST_KEYS} numbers are recorded, "
+                f"and only under keys of up to {MOST_KEY_LENGTH} characters."
+            )
+        return {f"info/{key}": mean for key, mean in (measures.means() if measures else {}).items()}
 
     def _write(self, phase: str, values: dict[str, Any]) -> None:
         names = ("env_steps", "updates", "inserted", "sampled", "episodes", "restarts")
@@ -168,3 +204,13 @@ class MetricsRecorder:
                 f"{agent.v_min}..{agent.v_max}, so the values are wrong. Widen agent.v_min and agent.v_max, "
                 "or set them to auto."
             )
+
+
+def _figure(played: Played) -> dict[str, Any]:
+    returns = played.returns
+    return {
+        "mean": fmean(returns),
+        "interval": confidence_interval(returns),
+        "episodes": len(returns),
+        "info": played.info,
+    }

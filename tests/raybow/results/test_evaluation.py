@@ -15,8 +15,8 @@ from raybow.actors.envs.source import EnvSource
 from raybow.actors.episode_notes import EpisodeNotes
 from raybow.common.batch_policy import Decision
 from raybow.common.config import AgentConfig
+from raybow.common.statistics import confidence_interval
 from raybow.results.atari_scores import _RANDOM_AND_HUMAN, human_normalised
-from raybow.results.evaluation import confidence_interval
 from toolbox import toy, untrained_run
 from toy_envs import Payday
 

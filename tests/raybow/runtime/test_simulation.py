@@ -151,6 +151,7 @@ class Chaos(World):
         stored = self.checkpointer.stored[-1]["run"]["counters"]
         require(stored["env_steps"] == steps, "no lost order: the last checkpoint is old")
         require(counters.restarts == self.lost.total(), "a restart was not counted")
+        require(self.driver.status()["final"], "no lost order: the best policy was not scored")
         require(not self.live, "a worker is left behind")
         return self
 

@@ -1,0 +1,108 @@
+"""Trains several seeds of one recipe, each in a process of its own, as many at a time as fit."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from typing import IO
+
+from raybow.common.errors import UsageError
+from raybow.common.utils.memory import machine_memory
+from raybow.runtime.signals import StopSignals
+from raybow.settings.resolve import Plan
+from raybow.store.locations import Location, for_reading, for_writing
+from raybow.store.seeds import MOST_SEEDS, member, require_no_seeds, write_seeds
+
+# What a run takes beside its replay.
+_RUN_BYTES = 2 * 10**9
+
+
+def parse_seeds(text: str) -> list[int]:
+    words = text.replace(",", " ").split()
+    if not words or not all(word.isascii() and word.isdecimal() and len(word) < 19 for word in words):
+        raise UsageError(f"--seeds takes whole numbers from 0, as in --seeds 0,1,2, not {text!r:.80}.")
+    seeds = list(map(int, words))
+    if len(seeds) > MOST_SEEDS:
+        raise UsageError(f"--seeds takes at most {MOST_SEEDS} seeds, not {len(seeds):,}.")
+    if repeated := [seed for seed in seeds if seeds.count(seed) > 1]:
+        raise UsageError(f"--seeds has {repeated[0]} more than once, which would only repeat that run.")
+    return seeds
+
+
+def prepare(plan: Plan, folder: Location, seeds: Sequence[int]) -> None:
+    """Gives each seed a run directory with its config, so that `resume` can start it at any time."""
+    require_no_seeds(folder)
+    runs = [for_writing(member(folder, seed)) for seed in seeds]
+    for run in (for_writing(folder), *runs):
+        run.require_no_run()
+    for seed, run in zip(seeds, runs, strict=True):
+        with run.owned():
+            run.write_config(plan.config.model_copy(update={"seed": seed}))
+            run.write_status({"state": "queued"})
+    write_seeds(folder, seeds)
+
+
+def how_many_fit(plan: Plan, *, inline: bool, cluster: bool) -> int:
+    """A learner on a GPU takes all of it, and runs on one cluster would race for the same room."""
+    config = plan.config
+    if (
+        cluster
+        or config.learner.gpu is True
+        or config.actors.count == "auto"
+        or os.path.exists("/dev/nvidiactl")
+    ):
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    by_memory = int(0.8 * machine_memory().available / (plan.replay_bytes + _RUN_BYTES))
+    return max(1, min(cores // (1 if inline else 1 + config.actors.count), by_memory))
+
+
+def run_all(runs: dict[int, str], flags: Sequence[str], at_a_time: int) -> int:
+    """Resumes each run with these flags, and returns the highest exit status. A signal stops them all."""
+    waiting, statuses = list(runs.items()), [0]
+    going: dict[subprocess.Popen[bytes], threading.Thread] = {}
+    told: set[subprocess.Popen[bytes]] = set()
+
+    def kill() -> None:
+        for process in going:
+            process.kill()
+
+    with StopSignals(kill) as signals:
+        while going or (waiting and not signals.received()):
+            while waiting and len(going) < at_a_time and not signals.received():
+                seed, run = waiting.pop(0)
+                process = subprocess.Popen(
+                    [sys.executable, "-m", "raybow", "resume", run, *flags],
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                )
+                going[process] = threading.Thread(target=_relay, args=(seed, process.stdout), daemon=True)
+                going[process].start()
+            for process in list(going):
+                if signals.received() and process not in told:
+                    process.send_signal(signal.SIGTERM)  # After a terminal's own signal, it counts once.
+                    told.add(process)
+                if (status := process.poll()) is not None:
+                    going.pop(process).join(1)
+                    statuses.append(status if status in (0, 2) else 1)
+            time.sleep(0.05)
+    return max(statuses)
+
+
+def statuses_of(runs: dict[int, str]) -> dict[int, dict]:
+    found = {}
+    for seed, location in runs.items():
+        with for_reading(location) as run:
+            found[seed] = run.read_status()
+    return found
+
+
+def _relay(seed: int, output: IO[bytes]) -> None:
+    with output:
+        for line in output:
+            with contextlib.suppress(OSError):
+                print(f"seed {seed}: {line.decode(errors='replace').rstrip()}", flush=True)

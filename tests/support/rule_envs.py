@@ -1,0 +1,102 @@
+"""Tasks with rules that play them, well and badly."""
+
+import gymnasium
+import numpy as np
+from coin_envs import Coin
+from gymnasium import spaces
+
+
+class Lock(gymnasium.Env):
+    """Each step shows a blurred cue for one of four keys. A wrong one ends it, and the last one pays 1."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (5,))
+    action_space = spaces.Discrete(4)
+
+    def __init__(self, length=20):
+        self.length = length
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.show(), {}
+
+    def step(self, action):
+        right, self.time = action == self.key, self.time + 1
+        opened = bool(right and self.time == self.length)
+        return self.show(), float(opened), opened or not right, False, {"is_success": opened}
+
+    def show(self):
+        self.key = int(self.np_random.integers(4))
+        cue = np.eye(4)[self.key] + self.np_random.uniform(-0.3, 0.3, 4)
+        return np.float32([*cue, self.time])
+
+
+class Fumbler:
+    """Opens a lock of 20 a quarter of the time."""
+
+    def __init__(self):
+        self.rng = np.random.default_rng()
+
+    def __call__(self, observation):
+        return (int(observation[:4].argmax()) + (self.rng.random() > 0.25 ** (1 / 20))) % 4
+
+
+class Market(Coin):
+    """The coin task, with a windfall that depends on the seed alone, and measures in the last info."""
+
+    def __init__(self, bonus=0.0):
+        self.bonus = bonus
+
+    def step(self, action):
+        observation, reward, ended, cut, _ = super().step(action)
+        info = {
+            "<b>late</b>\n": 3,
+            "ok": np.True_,
+            "costs": {"fuel": np.float32([0.5])},
+            "name": "x",
+            "nan": np.nan,
+        }
+        return observation, reward + ended * (self.bonus + 100 * self.np_random.random()), ended, cut, info
+
+
+class Dial(Coin):
+    action_space = spaces.Box(0, 1, (1,))
+
+    def pay(self, action):
+        assert action.dtype == np.float32
+        return float(action[0])
+
+
+def right(observation):
+    return int(observation[0])
+
+
+def wrong(observation):
+    return 1 - int(observation[0])
+
+
+def between_the_bins(observation):
+    return [0.123]
+
+
+def out_of_range(observation):
+    return 7
+
+
+def against_the_mask(observation, mask):
+    return int(np.argmin(mask))
+
+
+def broken(observation, info):
+    return info["weather"]
+
+
+class Counting:
+    """Plays right for the first three steps of an episode."""
+
+    def reset(self):
+        self.steps = 0
+
+    def __call__(self, observation):
+        self.steps += 1
+        return right(observation) if self.steps <= 3 else wrong(observation)
