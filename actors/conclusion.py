@@ -3,16 +3,14 @@
 import math
 from collections.abc import Callable, Generator
 
-import numpy as np
-
 from raybow.actors.episodes import Episodes
+from raybow.actors.judge import is_enough
 from raybow.actors.players import Players
 from raybow.actors.protocol import Played
 from raybow.common.statistics import Baseline
 from raybow.common.utils import seeding
 
-# Without a given number of episodes, it ends when its standard error is this share of the returns' size.
-_PRECISION, _LEAST_EPISODES = 0.01, 16
+_LEAST_EPISODES = 16
 
 Wanted = Callable[[Played | None], float]
 """How many more episodes are to be played, after these."""
@@ -22,15 +20,17 @@ def exactly(count: int) -> Wanted:
     return lambda played: count - (len(played.returns) if played else 0)
 
 
-def precisely(most_steps: int) -> Wanted:
+def precisely(env_steps: int) -> Wanted:
+    look_at = _LEAST_EPISODES
+
     def wanted(played: Played | None) -> float:
-        if played is None or len(played.returns) < _LEAST_EPISODES:
+        nonlocal look_at
+        if played is None or len(played.returns) < look_at:
             return math.inf
-        returns = np.array(played.returns)
-        precise = returns.std() / math.sqrt(len(returns)) <= _PRECISION * max(
-            abs(returns.mean()), returns.std()
-        )
-        return 0 if precise or played.steps >= most_steps else math.inf
+        if is_enough(played, env_steps):
+            return 0
+        look_at = len(played.returns) * 9 // 8
+        return math.inf
 
     return wanted
 
@@ -40,12 +40,12 @@ def score(
 ) -> Generator[None, None, tuple[Played, Baseline | None]]:
     def side(players: Players | None, wanted: Wanted) -> Generator[None, None, Played]:
         envs, played, turn = episodes.envs, None, 0
-        while played is None or wanted(played) > 0:
+        while (left := wanted(played)) > 0 or played is None:
             seeds = seeding.env_seeds(seed, purpose, *[turn] * bool(turn), count=envs.size)
             # Both sides start from new simulators, since one may do more than its seed says, such as count.
             if not (turn and envs.reseed(seeds)) and baseline:
                 envs.rebuild(seeds)
-            latest = yield from episodes.play(int(min(wanted(played), envs.size)), players)
+            latest = yield from episodes.play(int(min(left, envs.size)), players)
             played, turn = latest if played is None else played.joined(latest), turn + 1
         return played
 

@@ -23,9 +23,6 @@ from raybow.common.statistics import Baseline
 
 Result = TypeVar("Result")
 
-# The last figure gets at most this share of the run's steps, and this many.
-_SHARE_OF_THE_STEPS, _MOST_STEPS = 0.2, 30_000
-
 
 class Evaluator:
     def __init__(
@@ -49,10 +46,14 @@ class Evaluator:
         self._judge = Judge(config, envs.size)
         self._playing: Generator[None, None, Evaluation | Conclusion]
 
-    def begin(self, weights: SharedWeights, bar: float | None, *rivals: SharedWeights) -> EvalReport | None:
+    def begin(
+        self, weights: SharedWeights, bar: float | None, env_steps: int, *rivals: SharedWeights
+    ) -> EvalReport | None:
         """Starts an evaluation. Returns `None` if the weights died with their learner."""
         try:
-            self._playing = self._evaluate(weights.fetch(), bar, [rival.fetch() for rival in rivals])
+            self._playing = self._evaluate(
+                weights.fetch(), bar, env_steps, [rival.fetch() for rival in rivals]
+            )
         except WorkerLost:
             return None
         return self.go_on()
@@ -80,7 +81,7 @@ class Evaluator:
         self._envs.close()
 
     def _evaluate(
-        self, weights: Weights, bar: float | None, rivals: list[Weights]
+        self, weights: Weights, bar: float | None, env_steps: int, rivals: list[Weights]
     ) -> Generator[None, None, Evaluation]:
         self._network.saver.from_arrays(None, weights.arrays)
         play: Any = self._game.play
@@ -92,13 +93,14 @@ class Evaluator:
             self._baseline_return = fmean(
                 (yield from self._judge.look(partial(play, players=self._baseline))).returns
             )
-        return Evaluation(weights, (yield from self._judge.judge(play, bar)), self._baseline_return)
+        return Evaluation(
+            weights, (yield from self._judge.judge(play, bar, env_steps)), self._baseline_return
+        )
 
     def _conclude(self, weights: Weights, env_steps: int) -> Generator[None, None, Conclusion]:
         self._network.saver.from_arrays(None, weights.arrays)
         count, seed = self._config.eval.episodes, self._config.seed
-        most_steps = int(min(_MOST_STEPS, _SHARE_OF_THE_STEPS * env_steps))
-        wanted = conclusion.precisely(most_steps) if count == "auto" else conclusion.exactly(count)
+        wanted = conclusion.precisely(env_steps) if count == "auto" else conclusion.exactly(count)
         purpose = f"conclusion at step {env_steps}"
         played, baseline = yield from self._score(seed, purpose, wanted)
         if self._training_envs is None or isinstance(self._game, Matches):
@@ -107,7 +109,13 @@ class Evaluator:
         self._envs = self._training_envs()
         episodes = Episodes(self._config, self._envs, self._network)
         return Conclusion(
-            played, baseline, (yield from conclusion.score(episodes, None, seed, purpose, wanted))[0]
+            played,
+            baseline,
+            (
+                yield from conclusion.score(
+                    episodes, None, seed, purpose, conclusion.exactly(len(played.returns))
+                )
+            )[0],
         )
 
     def _score(

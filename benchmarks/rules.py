@@ -90,9 +90,7 @@ def blackjack(seeds: list[int], flags: str) -> None:
         with train(f"--env Blackjack-v1 --seed {seed} {flags}") as run:
             seconds, policy, final = run.wait(), raybow.load_policy(run.directory), run.status()["final"]
         true, (low, high) = blackjack_value(lambda *seen, act=policy.act: bool(act(seen))), final["interval"]
-        print(
-            f"seed {seed}: best is worth {true:.4f}, and was given as {low:.4f} to {high:.4f}; {seconds:.0f} s"
-        )
+        print(f"seed {seed}: worth {true:.4f}, and given as {low:.4f} to {high:.4f}; {seconds:.0f} s")
 
 
 def main(part: str, *words: str) -> None:

@@ -68,6 +68,8 @@ class RandomPlay:
         """Counting those that have not ended."""
         self.paid_early = False
         """Whether a step paid that did not end its episode."""
+        self.rewards: set[float] = set()
+        """Of the first stream."""
         self.step_seconds: list[float] = []
         self.shrinkage: dict[str, list[float]] = {entry.name: [] for entry in self.declared.inputs}
         """Of the first stream's frames, the share of their size that they keep under compression."""
@@ -146,6 +148,7 @@ class RandomPlay:
         self._lengths += steps.moved
         self.longest_episode = max(self.longest_episode, int(self._lengths.max()))
         self._lengths[steps.first] = 0
+        self.rewards.update(steps.reward[:1][steps.moved[:1]].tolist())
         self.paid_early |= bool(steps.reward[~steps.ended].any())
         for entry in self.declared.inputs:
             dtype, values = "float32" if entry.is_float else entry.dtype, steps.observation[entry.name]

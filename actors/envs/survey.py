@@ -49,6 +49,7 @@ class Survey:
     """It is slow to start, and its steps mostly wait."""
     longest_episode: int
     """Counting those that had not ended. In a game, in the moves of one seat."""
+    rewards_vary: bool
     step_seconds: float
     """Of one stream. The median, so that it leaves out resets and warming up."""
     shrinkage: dict[str, float]
@@ -136,6 +137,7 @@ def _findings(source: EnvSource, play: RandomPlay, statistics_before: dict[str, 
         is_maze=_may_be_a_maze(play) and play.longest_episode >= _LONG_EPISODE_STEPS,
         waits=play.waits,
         longest_episode=(play.watch or play).longest_episode,
+        rewards_vary=len(play.rewards) > 1,
         step_seconds=median(play.step_seconds or [0]) / play.simulator.size,
         shrinkage={name: fmean(shares) for name, shares in play.shrinkage.items()},
         game=play.watch.traits() if play.watch else None,

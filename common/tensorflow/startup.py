@@ -32,7 +32,9 @@ def default_variables(**values: str) -> Iterator[None]:
             os.environ.pop(name, None)
 
 
-def start_tensorflow(threads: int | None = None, *, side_by_side: bool = False, cache: bool = False) -> None:
+def start_tensorflow(
+    threads: int | None = None, *, side_by_side: bool = False, cache: bool = False, gpu: bool = True
+) -> None:
     """Takes effect if TensorFlow has run nothing yet. 0 threads are one for each core.
 
     With `side_by_side`, two programs can run at once, or two branches of one. With `cache`, what XLA
@@ -64,8 +66,11 @@ def start_tensorflow(threads: int | None = None, *, side_by_side: bool = False, 
         variables["TF_XLA_FLAGS"] = options
     # The first operation opens the devices, and the first compilation reads XLA's flags for good.
     # It is for the CPU, since a GPU that cannot compile matters only to a learner, which says why.
-    with default_variables(**variables), tf.device("CPU"):
-        tf.function(lambda x: x, jit_compile=True, autograph=False)(tf.zeros([]))
+    with default_variables(**variables):
+        if not gpu:
+            tf.config.set_visible_devices([], "GPU")
+        with tf.device("CPU"):
+            tf.function(lambda x: x, jit_compile=True, autograph=False)(tf.zeros([]))
     if tf.config.get_visible_devices("GPU"):
         # Recent GPUs would round the factors of float32 products to 11 of their 24 bits.
         tf.config.experimental.enable_tensor_float_32_execution(False)

@@ -108,8 +108,7 @@ def import_tensorflow_for(plan: Plan, role: str, *, inline: bool) -> None:
         threads = 0 if large and (inline or (os.cpu_count() or 1) > 2) else 1
     import_tensorflow(threads, onednn=large, start=inline)
     if not inline:  # A fork has TensorFlow already, but has run nothing.
-        import tensorflow as tf
-
-        if role == "replay" or (role != "learner" and not plan.config.actors.gpu):
-            tf.config.set_visible_devices([], "GPU")  # An actor's share of one is for its simulator.
-        start_tensorflow(threads, side_by_side=side_by_side, cache=True)
+        gpu = role == "learner" or (
+            role != "replay" and plan.config.actors.gpu
+        )  # Or it is for the simulator.
+        start_tensorflow(threads, side_by_side=side_by_side, cache=True, gpu=gpu)

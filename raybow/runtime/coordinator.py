@@ -71,7 +71,15 @@ class Coordinator:
         else:
             then, rivals = partial(self._evaluated, order), self._league.rivals if self._league else []
             bar = self._flow.evaluations.bar
-            supervisor.call(supervisor.evaluator, EvaluatorRole.begin, order.weights, bar, *rivals, then=then)
+            supervisor.call(
+                supervisor.evaluator,
+                EvaluatorRole.begin,
+                order.weights,
+                bar,
+                order.env_steps,
+                *rivals,
+                then=then,
+            )
 
     def _acted(self, actor: Worker[ActorRole], order: Act, report: ActReport) -> None:
         flow, warming_up = self._flow, self._flow.limiter.missing

@@ -17,7 +17,7 @@ def evaluate(env, settings, change=lambda arrays: arrays):
     host = Host(plan, WorkerId("evaluator", 0, 0), share_inline, inline=True)
     host.call("start")
     report = host.call(
-        "begin", share_inline(Weights((0, 0), change(Network(plan.architecture).saver.to_arrays()))), None
+        "begin", share_inline(Weights((0, 0), change(Network(plan.architecture).saver.to_arrays()))), None, 0
     )
     while report.evaluation is None:
         report = host.call("go_on")

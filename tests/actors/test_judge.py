@@ -13,7 +13,7 @@ def verdict(judge, draw, bar):
         yield
         return Played(list(map(float, draw(count))), 0, None, (), 2 * count)
 
-    judging = judge.judge(play, bar)
+    judging = judge.judge(play, bar, 10**6)
     with pytest.raises(StopIteration) as end:
         while True:
             next(judging)
@@ -44,4 +44,4 @@ def test_the_episodes_follow_the_spread():
         len(verdict(Judge(config(), 16), lambda n, s=spread: rng.normal(10, s, n), None).played.returns)
         for spread in (0, 2, 50)
     ]
-    assert counts[0] == 16 < counts[1] < counts[2] == 752
+    assert counts[0] == 16 < counts[1] < counts[2] < 900

@@ -201,7 +201,7 @@ class Learner(Process):
 
 
 class Evaluator(Process):
-    def begin(self, weights, bar):
+    def begin(self, weights, bar, env_steps):
         self.version = weights.version
         return None if weights.owner.dead else self.go_on()
 
