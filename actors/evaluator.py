@@ -104,19 +104,15 @@ class Evaluator:
         purpose = f"conclusion at step {env_steps}"
         played, baseline = yield from self._score(seed, purpose, wanted)
         if self._training_envs is None or isinstance(self._game, Matches):
-            return Conclusion(played, baseline, None)
+            return Conclusion(played.figure, baseline, None)
         self._envs.close()  # A simulator may allow only so many instances.
         self._envs = self._training_envs()
-        episodes = Episodes(self._config, self._envs, self._network)
-        return Conclusion(
-            played,
-            baseline,
-            (
-                yield from conclusion.score(
-                    episodes, None, seed, purpose, conclusion.exactly(len(played.returns))
-                )
-            )[0],
+        episodes, as_many = (
+            Episodes(self._config, self._envs, self._network),
+            conclusion.exactly(len(played.returns)),
         )
+        seen, _ = yield from conclusion.score(episodes, None, seed, purpose, as_many)
+        return Conclusion(played.figure, baseline, seen.figure)
 
     def _score(
         self, seed: int, purpose: str, wanted: conclusion.Wanted

@@ -11,6 +11,7 @@ from raybow.common.config import Config
 Playing = Generator[None, None, Played]
 
 _LEAST_EPISODES, _LEAST_FOR_THE_TARGET = 8, 32
+_LEAST_FOR_A_FIGURE = 300  # Fewer may all miss an outcome that has a chance of 1%.
 # Episodes are enough when their standard error is this share of the returns' size, or their steps are up.
 _ROUGH, _FINE = 0.02, 0.01
 _LOOK_STEPS, _MOST_STEPS, _SHARE_OF_THE_STEPS = 1_500, 20_000, 0.15
@@ -40,7 +41,8 @@ class _Estimate(NamedTuple):
 
 def is_enough(played: Played, env_steps: int) -> bool:
     """For a figure to be quoted, after a run of so many steps."""
-    return played.steps >= _most_steps(env_steps) or _Estimate.of(played).is_within(_FINE)
+    precise = len(played.returns) >= _LEAST_FOR_A_FIGURE and _Estimate.of(played).is_within(_FINE)
+    return precise or played.steps >= _most_steps(env_steps)
 
 
 def _most_steps(env_steps: int) -> float:

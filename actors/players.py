@@ -69,16 +69,20 @@ class Players:
 
     def __init__(self, envs: BatchedEnv, players: Sequence[SoloPlayer]) -> None:
         self._envs, self._players, self._masks = envs, players, envs.spec.mask_format()
+        self._rng = np.random.default_rng(0)
         self._all_legal = np.ones((envs.size, self._masks.size), bool)
 
     def act(self, steps: Steps, rows: np.ndarray) -> tuple[np.ndarray, dict[int, Any]]:
-        """For the `rows` that are marked: the nearest numbers (0 elsewhere), and the actions as they came."""
+        """For the `rows` that are marked: the nearest numbers, and the actions as they came.
+
+        The others get a legal action, since a vector steps them too.
+        """
         actions, exact = self._masks.actions, {}
-        numbers = np.zeros((self._envs.size, *actions.shape), np.int32)
         legal, first = (
             steps.observation.get(MASK, self._all_legal).reshape(self._all_legal.shape),
             steps.first,
         )
+        numbers = self._masks.random(self._rng, legal).astype(np.int32)
         for row in np.flatnonzero(rows & (first | ~steps.ended)).tolist():
             player = self._players[row]
             if first[row]:

@@ -1,10 +1,11 @@
 """What actors and the evaluator are asked and what they answer."""
 
+from statistics import fmean
 from typing import NamedTuple, Protocol
 
 from raybow.common.measures import Measures
 from raybow.common.messages import Arrays, SharedWeights, Snapshot, Weights
-from raybow.common.statistics import Baseline
+from raybow.common.statistics import Baseline, Figure, confidence_interval
 from raybow.replay.client import Shards
 
 ORDER_SECONDS = 0.5
@@ -61,6 +62,10 @@ class Played(NamedTuple):
     def info(self) -> dict[str, float]:
         return self.measures.means() if self.measures else {}
 
+    @property
+    def figure(self) -> Figure:
+        return Figure(fmean(self.returns), confidence_interval(self.returns), len(self.returns), self.info)
+
     def joined(self, more: "Played") -> "Played":
         """It takes this one's place. The matches stay the first ones."""
         if self.measures and more.measures:
@@ -88,9 +93,9 @@ class Evaluation(NamedTuple):
 class Conclusion(NamedTuple):
     """Of the best policy, on episodes that have chosen nothing."""
 
-    played: Played
+    figure: Figure
     baseline: Baseline | None
-    on_training_instances: Played | None  # if those were held out
+    on_training_instances: Figure | None  # if those were held out
 
 
 class EvalReport(NamedTuple):

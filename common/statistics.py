@@ -20,6 +20,14 @@ def confidence_interval(values: Sequence[float]) -> Interval:
 
 
 @dataclass(frozen=True)
+class Figure:
+    mean: float
+    interval: Interval
+    episodes: int
+    info: dict[str, float]
+
+
+@dataclass(frozen=True)
 class Baseline:
     """How a baseline did on the seeds on which a policy was scored."""
 

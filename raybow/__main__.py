@@ -1,5 +1,6 @@
 """The `raybow` command, and `python -m raybow`."""
 
+import gc
 import sys
 
 from raybow.runtime.ray.head_start import head_start
@@ -13,7 +14,10 @@ def main() -> None:
     with head_start(trains and not any(word.startswith(_WITHOUT_A_PRIVATE_RAY) for word in words)):
         from raybow import cli
 
-        cli.main()
+        try:
+            cli.main()
+        finally:
+            gc.freeze()  # Python's last collections would take a third of a second.
 
 
 if __name__ == "__main__":

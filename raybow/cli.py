@@ -20,6 +20,7 @@ from raybow.actors.envs.source import EnvSource
 from raybow.actors.envs.survey import survey
 from raybow.common.errors import RaybowError, UsageError
 from raybow.progress import duration, number
+from raybow.runtime.ray.head_start import give_up_head_start
 from raybow.settings import yaml_text
 from raybow.settings.keys import FIELDS, flatten, to_config
 from raybow.settings.presets import PRESETS
@@ -107,7 +108,12 @@ def train(
     for note in plan.notes:
         print(note)
     _run_seeds(
-        folder, ["--inline"] * inline + [f"--address={address}"] * bool(address), plan, address, inline
+        folder,
+        members(folder),
+        ["--inline"] * inline + [f"--address={address}"] * bool(address),
+        plan,
+        address,
+        inline,
     )
 
 
@@ -128,6 +134,15 @@ def resume(
     )
     if not (runs := members(directory)):
         return _conclude(api.resume(directory, env=env, address=address, inline=inline, overrides=overrides))
+    give_up_head_start()
+    if "seed" in overrides:
+        raise UsageError("Each of these runs has its own seed. Leave that key out.")
+    if not any(key.startswith(("steps", "stop.")) for key in overrides):  # What has ended stays as it is.
+        unfinished = {
+            seed: runs[seed] for seed, now in many.statuses_of(runs).items() if now["state"] != "finished"
+        }
+    else:
+        unfinished = runs
     with for_reading(next(iter(runs.values()))) as first, _prints_to_stderr():
         first.read_config()
         plan = api.plan_run(first.config, env, overrides, address=address, inline=inline)
@@ -135,6 +150,7 @@ def resume(
     flags = [f"--{name}={value}" for name, value in given.items() if value is not None]
     _run_seeds(
         directory,
+        unfinished,
         [*flags, *["--inline"] * inline, *(f"--set={a}" for a in assignments or ())],
         plan,
         address,
@@ -321,14 +337,15 @@ def _source(env: str, overrides: dict[str, Any]) -> EnvSource:
     return source_of(env, to_config(overrides | {"env.id": env}).env, None)
 
 
-def _run_seeds(folder: Location, flags: list[str], plan: Plan, address: str | None, inline: bool) -> None:
-    runs = members(folder)
+def _run_seeds(
+    folder: Location, runs: dict[int, str], flags: list[str], plan: Plan, address: str | None, inline: bool
+) -> None:
     at_a_time = min(len(runs), many.how_many_fit(plan, inline=inline, cluster=address is not None))
     print(f"Training {len(runs)} seed(s) in {folder}, {at_a_time} at a time", flush=True)
     try:
         worst = many.run_all(runs, flags, at_a_time)
     finally:
-        print(seeds_text(many.statuses_of(runs)))
+        print(seeds_text(many.statuses_of(members(folder))))
         print(f"`raybow report`, `status` and `resume` take {folder}")
     if worst:
         raise typer.Exit(worst)

@@ -8,10 +8,12 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import IO
 
 from raybow.common.errors import UsageError
 from raybow.common.utils.memory import machine_memory
+from raybow.runtime.ray.reaper import end_with_parent
 from raybow.runtime.signals import StopSignals
 from raybow.settings.resolve import Plan
 from raybow.store.locations import Location, for_reading, for_writing
@@ -56,6 +58,8 @@ def how_many_fit(plan: Plan, *, inline: bool, cluster: bool) -> int:
         or os.path.exists("/dev/nvidiactl")
     ):
         return 1
+    if plan.source.is_remote or plan.source.takes_index:  # Each run counts its `env_index` from 0.
+        return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     by_memory = int(0.8 * machine_memory().available / (plan.replay_bytes + _RUN_BYTES))
     return max(1, min(cores // (1 if inline else 1 + config.actors.count), by_memory))
@@ -79,6 +83,7 @@ def run_all(runs: dict[int, str], flags: Sequence[str], at_a_time: int) -> int:
                     [sys.executable, "-m", "raybow", "resume", run, *flags],
                     stdout=subprocess.PIPE,
                     stderr=subprocess.STDOUT,
+                    preexec_fn=partial(end_with_parent, signal.SIGTERM),
                 )
                 going[process] = threading.Thread(target=_relay, args=(seed, process.stdout), daemon=True)
                 going[process].start()

@@ -10,7 +10,7 @@ import dm_env
 
 from raybow.actors.envs import catalogs
 from raybow.actors.envs.atari import AtariEnv
-from raybow.actors.envs.factory import call_factory, refuse_seed
+from raybow.actors.envs.factory import call_factory, refuse_seed, taken_by
 from raybow.actors.envs.faults import close_quietly
 from raybow.common.errors import UsageError
 from raybow.common.utils.user_code import load_module, load_object
@@ -56,6 +56,16 @@ class EnvSource:
     @property
     def is_remote(self) -> bool:
         return isinstance(self.id, str) and self.id.startswith(_RPC)
+
+    @property
+    def takes_index(self) -> bool:
+        """Whether it is a factory with a parameter `env_index`, or an id with one as its entry point."""
+        factory = getattr(self.registration, "entry_point", None) or self.id
+        with contextlib.suppress(UsageError, TypeError):
+            return bool(
+                taken_by(load_object(factory) if isinstance(factory, str) else factory, {"env_index": 0})
+            )
+        return False
 
     def make(self, seed: int, index: int = 0, if_taken: Mapping[str, Any] | None = None) -> Any:
         """Builds one environment or vector, or raises `UsageError`.

@@ -58,10 +58,9 @@ class VectorSimulator:
         self._late_masks_count = not spec.masked and MASK not in ignore
         self._env, self._spec = vector.env, spec
         self.seed: int | None = vector.seed
-        self._raw: Any = None
-        self._info: Mapping[str, Any] = {}
+        self._shown: tuple[Any, Any, np.ndarray | None]  # by the latest call: observations, infos and masks
+        self._before_a_partial_reset: tuple[tuple[Any, Any, np.ndarray | None], np.ndarray] | None = None
         self._last_info: Mapping[str, Any] = {}
-        self._legal_now: np.ndarray | None = None
         self._inspector = Inspector(spec)
         self._masks = _find_masks(vector.env) if spec.mask_apart else None
         # Vectors write their mode into dicts that whole classes share, so there it may be another's.
@@ -104,18 +103,19 @@ class VectorSimulator:
             final = self._final_from(info, ended, terminated)
         elif ended.any():
             final = {name: array[ended] for name, array in observation.items()}
-            fresh = self._read(*self._env.reset(options={"reset_mask": ended.copy()}))
+            stepped, fresh = self._shown, self._read(*self._env.reset(options={"reset_mask": ended.copy()}))
+            self._before_a_partial_reset = stepped, ended
             for name, array in observation.items():
                 array[ended] = fresh[name][ended]
         step_type = np.where(first, FIRST, np.where(ended, LAST, MID)).astype(np.int8)
         return self._inspected(Steps(step_type, rewards, np.float32(1) - terminated, observation, final))
 
     def view(self, row: int) -> View:
-        observation = tree.map_structure(lambda x: x[row], self._raw)
-        legal = None if self._legal_now is None else self._legal_now[row]
-        return View(
-            observation, own_mask(observation, legal, self._spec), _of_stream(self._info, row, self.size)
-        )
+        before = self._before_a_partial_reset
+        raw, info, legal = before[0] if before and not before[1][row] else self._shown
+        observation = tree.map_structure(lambda x: x[row], raw)
+        mask = own_mask(observation, None if legal is None else legal[row], self._spec)
+        return View(observation, mask, _of_stream(info, row, self.size))
 
     def last_infos(self, ended: np.ndarray) -> list[Any]:
         rows = np.flatnonzero(ended).tolist() if len(self._last_info) else []
@@ -138,7 +138,8 @@ class VectorSimulator:
             )
         elif self._late_masks_count and MASK in info:
             raise UsageError(LATE_MASK)
-        self._raw, self._info, self._legal_now = raw, info, arrays[MASK] if self._spec.mask_apart else None
+        self._shown = raw, info, arrays[MASK] if self._spec.mask_apart else None
+        self._before_a_partial_reset = None
         return arrays
 
     def _entry(self, entry: Entry, value: Any, over: np.ndarray | bool) -> np.ndarray:

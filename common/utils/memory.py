@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import psutil
 
-# The limit, the usage, and the name in memory.stat of the page cache that the kernel would drop first.
+# The limit, the usage, and the prefix in memory.stat of the page cache, which the kernel can drop.
 _CGROUPS = (
-    ("/sys/fs/cgroup/memory.max", "memory.current", "inactive_file"),
-    ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+    ("/sys/fs/cgroup/memory.max", "memory.current", ""),
+    ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 )
 
 
@@ -20,12 +20,13 @@ class Memory(NamedTuple):
 
 def machine_memory() -> Memory:
     total, available, *_ = psutil.virtual_memory()
-    for name, usage, cache in _CGROUPS:
+    for name, usage, prefix in _CGROUPS:
         with contextlib.suppress(OSError, ValueError, KeyError):
             limit = int((path := Path(name)).read_text())
             total = min(total, limit)
             stats = dict(map(str.split, path.with_name("memory.stat").read_text().splitlines()))
-            available = min(available, limit - int(path.with_name(usage).read_text()) + int(stats[cache]))
+            cache = int(stats[f"{prefix}inactive_file"]) + int(stats[f"{prefix}active_file"])
+            available = min(available, limit - int(path.with_name(usage).read_text()) + cache)
     return Memory(total, available)
 
 

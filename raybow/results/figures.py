@@ -7,6 +7,8 @@ from raybow.progress import number
 
 
 def with_interval(mean: float, interval: Sequence[float] | None) -> str:
+    if interval and interval[0] == interval[1]:
+        return f"{number(mean)} (each time)"
     return number(mean) + (f" (95%: {number(interval[0])} to {number(interval[1])})" if interval else "")
 
 

@@ -82,7 +82,8 @@ def _build(
     envs = make(plan.evaluated_source if role == "evaluator" else plan.source)
     with closed_on_error(envs):
         # The run does not wait for the evaluator, so it is the first actor that tries the baseline out.
-        baseline = plan.players["eval.baseline"] if role == "evaluator" or not number else None
+        tries = not number and not config.eval.env_kwargs  # The rule may be for the held-out instances only.
+        baseline = plan.players["eval.baseline"] if role == "evaluator" or tries else None
         baselines = solo_players(baseline, envs, seeds[0])
         if role == "evaluator":
             opponents = players_for(plan.players["eval.opponent"], plan.spec, seeds)

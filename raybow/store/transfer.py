@@ -1,6 +1,7 @@
 """Moves a worker's state to and from a checkpoint's files, past the driver wherever the worker sees them."""
 
 import contextlib
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -51,7 +52,9 @@ class WorkerFiles:
 
     def sees(self, token: Token) -> bool:
         with contextlib.suppress(OSError):
-            return token.path.read_bytes() == token.content
+            folder = token.path.parent
+            places = [folder, folder.parent, *folder.parent.glob("replay")]
+            return token.path.read_bytes() == token.content and all(os.access(x, os.W_OK) for x in places)
         return False
 
     def write_snapshot(self, path: Path) -> Part:

@@ -2,10 +2,11 @@
 
 import json
 
+import gymnasium
 import numpy as np
 import pytest
 import rule_envs
-from coin_envs import MaskMethod, coin_vector
+from coin_envs import MaskInfo, MaskMethod, coin_vector
 
 import raybow
 from raybow.common.measures import MOST_KEYS, Measures
@@ -91,6 +92,16 @@ def test_a_vectors_streams_each_have_their_own_rule_and_last_info(tmp_path, mode
     )
     assert score.info == score.baseline.info == MEASURES
     assert score.baseline.difference == pytest.approx(round(7 * score.baseline.difference) / 7, abs=1e-3)
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "Disabled"])
+def test_a_masked_vector_gets_no_illegal_action_while_a_rule_plays_some_of_its_streams(tmp_path, mode):
+    def vector():
+        lengths = iter(range(3, 8))
+        return coin_vector(mode, lambda: gymnasium.wrappers.TimeLimit(MaskInfo(), next(lengths, 3)), 3)
+
+    run = untrained_run(tmp_path, vector, QUICK)
+    assert not raybow.evaluate(run, env=vector, episodes=8, baseline=own("first_legal")).faults
 
 
 def test_a_continuous_baseline_is_not_rounded_to_the_bins(tmp_path):

@@ -87,6 +87,10 @@ def against_the_mask(observation, mask):
     return int(np.argmin(mask))
 
 
+def first_legal(observation, info):
+    return int(np.argmax(info["action_mask"]))
+
+
 def broken(observation, info):
     return info["weather"]
 

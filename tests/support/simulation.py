@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from raybow.actors.protocol import ActorRole, ActReport, Conclusion, EvalReport, Evaluation, Played, Verdict
 from raybow.common.messages import Weights, WorkerLost
+from raybow.common.statistics import Figure
 from raybow.learner.protocol import LearnerRole, LearnReport
 from raybow.replay.protocol import ShardRole, ShardStats
 from raybow.runtime.backend import BackendLost
@@ -213,7 +214,7 @@ class Evaluator(Process):
         if self.world.rng.random() < 0.5:
             return EvalReport(None, [])
         if self.version is None:
-            return EvalReport(None, [], conclusion=Conclusion(Played([1.0], 0, None), None, None))
+            return EvalReport(None, [], conclusion=Conclusion(Figure(1.0, None, 1, {}), None, None))
         score, target = float(self.version[1]), self.world.config.stop.target
         verdict = Verdict(Played([score], 0, None), score, target is not None and score >= target)
         return EvalReport(Evaluation(Weights(self.version, {}), verdict), [])

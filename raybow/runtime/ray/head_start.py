@@ -64,8 +64,12 @@ def head_start(wanted: bool) -> Iterator[None]:
     try:
         yield
     finally:
-        while _waiting:
-            _waiting.pop().reaper.stop()
+        give_up_head_start()
+
+
+def give_up_head_start() -> None:
+    while _waiting:
+        _waiting.pop().reaper.stop()
 
 
 def take_ground() -> Ground:

@@ -83,6 +83,11 @@ def _prctl(option: int, value: int) -> None:
         ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
 
 
+def end_with_parent(number: int) -> None:
+    """On Linux, this process gets that signal when its parent ends."""
+    _prctl(_PR_SET_PDEATHSIG, number)
+
+
 def _reap() -> set[int]:
     """Collects the children that have ended, adopted ones included, and returns their ids."""
     ended = set()
@@ -111,7 +116,7 @@ def _serve(driver: int) -> None:
                     command,
                     env=environment,
                     stdin=subprocess.DEVNULL,
-                    preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
+                    preexec_fn=lambda: end_with_parent(signal.SIGKILL),
                 )
             )
 

@@ -5,10 +5,9 @@ from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any
 
-from raybow.actors.protocol import ActReport, Conclusion, Evaluation, Played
+from raybow.actors.protocol import ActReport, Conclusion, Evaluation
 from raybow.common.config import Config
 from raybow.common.measures import MOST_KEY_LENGTH, MOST_KEYS, Measures
-from raybow.common.statistics import confidence_interval
 from raybow.learner.protocol import LearnReport
 from raybow.runtime.clock import Clock
 from raybow.runtime.status.utilization import Utilization
@@ -159,10 +158,10 @@ class MetricsRecorder:
         return mean
 
     def concluded(self, conclusion: Conclusion) -> None:
-        played, baseline, on_training = conclusion
-        self._final = _figure(played) | {
+        figure, baseline, on_training = conclusion
+        self._final = asdict(figure) | {
             "baseline": baseline and asdict(baseline),
-            "training_instances": on_training and _figure(on_training),
+            "training_instances": on_training and asdict(on_training),
         }
 
     def status(self) -> dict[str, Any]:
@@ -204,13 +203,3 @@ class MetricsRecorder:
                 f"{agent.v_min}..{agent.v_max}, so the values are wrong. Widen agent.v_min and agent.v_max, "
                 "or set them to auto."
             )
-
-
-def _figure(played: Played) -> dict[str, Any]:
-    returns = played.returns
-    return {
-        "mean": fmean(returns),
-        "interval": confidence_interval(returns),
-        "episodes": len(returns),
-        "info": played.info,
-    }
