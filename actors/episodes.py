@@ -62,5 +62,5 @@ class Episodes:
             cut_off += int((active & (lengths >= self._config.max_episode_steps)).sum())
             active &= lengths < self._config.max_episode_steps
             yield
-        episode = notes.arrays(self._network.head.bounds.numpy())
+        episode = notes.arrays(self._network.head.read_bounds())
         return Played(returns[counted].tolist(), cut_off, episode, (), max(1, int(lengths.sum())), measures)

@@ -9,6 +9,11 @@ from raybow.settings.keys import FIELDS
 LAYERS = {"grids": presets.GRIDS, "pixels": presets.PIXELS} | {
     f"`{name}`": presets.PRESETS[name] for name in ("cartpole", "minatar", "atari")
 }
+MEASURED_LAYERS = {
+    "vectors": presets.VECTORS,
+    "small boards": presets.BOARDS,
+    "short episodes": presets.SHORT_EPISODES,
+}
 ACTION_LAYERS = {
     "any": presets.PARTS,
     "continuous": presets.CONTINUOUS,
@@ -62,6 +67,12 @@ def page() -> str:
         "## What differs for images and in the presets",
         "",
         *table(LAYERS),
+        "",
+        "## What differs by measurement",
+        "",
+        "[How it learns](learning.md#defaults-by-measurement) says when each column applies.",
+        "",
+        *table(MEASURED_LAYERS),
         "",
         "## What differs for actions with values per part",
         "",

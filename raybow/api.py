@@ -106,7 +106,7 @@ def train(
             raise UsageError(f"{directory.location} already holds a run. Choose another --out.")
         display = open_progress(progress)
         display.tell(f"Training {plan.source.name} in {directory.location}")
-        counters = launch(
+        counters, final = launch(
             plan,
             directory,
             Checkpoints(directory.path),
@@ -116,7 +116,7 @@ def train(
             address=address,
             inline=inline,
         )
-        return _result(directory, counters)
+    return _result(directory, counters, final)
 
 
 @_with_head_start
@@ -142,7 +142,7 @@ def resume(
             f"{directory} holds several seeds. Resume each, such as {next(iter(runs.values()))}."
         )
     with for_reading(directory) as run:
-        state = run.read_status()["state"]
+        state = (status := run.read_status())["state"]
     _require_lasting(directory)
     run = for_writing(directory)
     with run.owned():
@@ -169,7 +169,7 @@ def resume(
             counters = Counters(**checkpoint.run["counters"])
             if state == "finished" and counters.env_steps >= plan.config.steps:
                 display.tell(f"The run has made its {plan.config.steps:,} steps. Give more --steps to go on.")
-                return _result(run, counters)
+                return _result(run, counters, status.get("final"))
             tell(
                 f"Resuming {run.location} at step {counters.env_steps:,} "
                 f"(checkpoint {checkpoint.folder.name})"
@@ -177,10 +177,10 @@ def resume(
         warm_start = None if checkpoint else _warm_start(plan)
         plan = _with_torso(plan, lambda: checkpoint.policy_arrays() if checkpoint else warm_start)
         with plan.source.directory_kept():
-            counters = launch(
+            counters, final = launch(
                 plan, run, checkpoints, warm_start, display, callback, address=address, inline=inline
             )
-        return _result(run, counters)
+        return _result(run, counters, final)
 
 
 def with_flags(
@@ -263,7 +263,6 @@ def fresh_directory(runs: Path, plan: Plan) -> Path:
     return path
 
 
-def _result(directory: RunDirectory, counters: Counters) -> Run:
-    final = directory.read_status().get("final")
+def _result(directory: RunDirectory, counters: Counters, final: dict[str, Any] | None) -> Run:
     location = directory.location if is_uri(directory.location) else directory.path
     return Run(location, counters.env_steps, counters.updates, counters.seconds, counters.eval_return, final)

@@ -20,12 +20,11 @@ from raybow.actors.envs.source import EnvSource
 from raybow.actors.envs.survey import survey
 from raybow.common.errors import RaybowError, UsageError
 from raybow.progress import duration, number
-from raybow.runtime.ray.head_start import give_up_head_start
 from raybow.settings import yaml_text
 from raybow.settings.keys import FIELDS, flatten, to_config
 from raybow.settings.presets import PRESETS
-from raybow.settings.resolve import Plan, resolve, source_of
-from raybow.store.locations import Location, for_reading, is_uri
+from raybow.settings.resolve import resolve, source_of
+from raybow.store.locations import for_reading
 from raybow.store.seeds import members
 from raybow.summaries import check_text, score_json, score_text, seeds_text, status_text
 
@@ -89,32 +88,15 @@ def train(
     overrides = api.with_flags(
         _overrides(assignments), _number(steps, "--steps"), seed, _number(actors, "--actors"), shards
     )
-    numbers = [] if seeds is None else many.parse_seeds(seeds)
-    if numbers and "seed" in overrides:
-        raise UsageError("--seeds cannot go with a single seed. Leave one out.")
-    if not dry_run and not numbers:
-        return _conclude(
-            api.train(config, env=env, out=out, address=address, inline=inline, overrides=overrides)
-        )
-    runs, folder = (
-        Path("runs").absolute(),
-        out if out is None or is_uri(out) else Path(out).expanduser().absolute(),
-    )
-    with _prints_to_stderr():
-        plan = api.plan_run(config, env, overrides, address=address, inline=inline)
+    numbers = None if seeds is None else many.parse_seeds(seeds, overrides)
     if dry_run:
-        return print(yaml_text.dump(plan.config.to_dict()), end="")
-    many.prepare(plan, folder := folder or api.fresh_directory(runs, plan), numbers)
-    for note in plan.notes:
-        print(note)
-    _run_seeds(
-        folder,
-        members(folder),
-        ["--inline"] * inline + [f"--address={address}"] * bool(address),
-        plan,
-        address,
-        inline,
-    )
+        with _prints_to_stderr():
+            plan = api.plan_run(config, env, overrides, address=address, inline=inline)
+        print(yaml_text.dump(plan.config.to_dict()), end="")
+    elif numbers:
+        raise typer.Exit(many.train(numbers, config, env, overrides, out, many.Where(address, inline)))
+    else:
+        _conclude(api.train(config, env=env, out=out, address=address, inline=inline, overrides=overrides))
 
 
 @app.command()
@@ -132,37 +114,15 @@ def resume(
     overrides = api.with_flags(
         _overrides(assignments), _number(steps, "--steps"), None, _number(actors, "--actors"), shards
     )
-    if not (runs := members(directory)):
-        return _conclude(api.resume(directory, env=env, address=address, inline=inline, overrides=overrides))
-    give_up_head_start()
-    if "seed" in overrides:
-        raise UsageError("Each of these runs has its own seed. Leave that key out.")
-    if not any(key.startswith(("steps", "stop.")) for key in overrides):  # What has ended stays as it is.
-        unfinished = {
-            seed: runs[seed] for seed, now in many.statuses_of(runs).items() if now["state"] != "finished"
-        }
-    else:
-        unfinished = runs
-    with for_reading(next(iter(runs.values()))) as first, _prints_to_stderr():
-        first.read_config()
-        plan = api.plan_run(first.config, env, overrides, address=address, inline=inline)
-    given = {"env": env, "steps": steps, "actors": actors, "shards": shards, "address": address}
-    flags = [f"--{name}={value}" for name, value in given.items() if value is not None]
-    _run_seeds(
-        directory,
-        unfinished,
-        [*flags, *["--inline"] * inline, *(f"--set={a}" for a in assignments or ())],
-        plan,
-        address,
-        inline,
-    )
+    if members(directory):
+        raise typer.Exit(many.resume(directory, env, overrides, many.Where(address, inline)))
+    _conclude(api.resume(directory, env=env, address=address, inline=inline, overrides=overrides))
 
 
 @app.command()
 def status(directory: Directory, as_json: AsJson = False) -> None:
     """Show how a run is going, and what holds it back."""
-    if runs := members(directory):
-        each = many.statuses_of(runs)
+    if each := many.statuses_in(directory):
         return print(json.dumps({"seeds": each}, indent=1) if as_json else seeds_text(each))
     with for_reading(directory) as run:
         found = run.read_status()
@@ -335,20 +295,6 @@ def _number(text: str | None, flag: str) -> Any:
 
 def _source(env: str, overrides: dict[str, Any]) -> EnvSource:
     return source_of(env, to_config(overrides | {"env.id": env}).env, None)
-
-
-def _run_seeds(
-    folder: Location, runs: dict[int, str], flags: list[str], plan: Plan, address: str | None, inline: bool
-) -> None:
-    at_a_time = min(len(runs), many.how_many_fit(plan, inline=inline, cluster=address is not None))
-    print(f"Training {len(runs)} seed(s) in {folder}, {at_a_time} at a time", flush=True)
-    try:
-        worst = many.run_all(runs, flags, at_a_time)
-    finally:
-        print(seeds_text(many.statuses_of(members(folder))))
-        print(f"`raybow report`, `status` and `resume` take {folder}")
-    if worst:
-        raise typer.Exit(worst)
 
 
 def _conclude(run: api.Run) -> None:

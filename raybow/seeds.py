@@ -1,6 +1,7 @@
 """Trains several seeds of one recipe, each in a process of its own, as many at a time as fit."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -9,21 +10,32 @@ import threading
 import time
 from collections.abc import Sequence
 from functools import partial
-from typing import IO
+from pathlib import Path
+from typing import IO, Any, NamedTuple
 
+from raybow import api
 from raybow.common.errors import UsageError
 from raybow.common.utils.memory import machine_memory
+from raybow.runtime.ray.head_start import give_up_head_start
 from raybow.runtime.ray.reaper import end_with_parent
 from raybow.runtime.signals import StopSignals
+from raybow.settings.keys import Settings
 from raybow.settings.resolve import Plan
-from raybow.store.locations import Location, for_reading, for_writing
-from raybow.store.seeds import MOST_SEEDS, member, require_no_seeds, write_seeds
+from raybow.store.locations import Location, for_reading, for_writing, is_uri
+from raybow.store.seeds import MOST_SEEDS, member, members, require_no_seeds, write_seeds
+from raybow.summaries import seeds_text
 
 # What a run takes beside its replay.
 _RUN_BYTES = 2 * 10**9
 
 
-def parse_seeds(text: str) -> list[int]:
+class Where(NamedTuple):
+    address: str | None
+    inline: bool
+
+
+def parse_seeds(text: str, overrides: Settings) -> list[int]:
+    _refuse_a_seed(overrides)
     words = text.replace(",", " ").split()
     if not words or not all(word.isascii() and word.isdecimal() and len(word) < 19 for word in words):
         raise UsageError(f"--seeds takes whole numbers from 0, as in --seeds 0,1,2, not {text!r:.80}.")
@@ -35,8 +47,22 @@ def parse_seeds(text: str) -> list[int]:
     return seeds
 
 
-def prepare(plan: Plan, folder: Location, seeds: Sequence[int]) -> None:
-    """Gives each seed a run directory with its config, so that `resume` can start it at any time."""
+def train(
+    seeds: Sequence[int],
+    config: str | None,
+    env: str | None,
+    overrides: Settings,
+    out: str | None,
+    where: Where,
+) -> int:
+    """Returns the exit status. Each seed gets its config at once, so `resume` can start it at any time."""
+    # Before any of the user's code runs, which may change the working directory.
+    home, named = (
+        Path("runs").absolute(),
+        out if out is None or is_uri(out) else Path(out).expanduser().absolute(),
+    )
+    plan = api.plan_run(config, env, overrides, **where._asdict())
+    folder = named or api.fresh_directory(home, plan)
     require_no_seeds(folder)
     runs = [for_writing(member(folder, seed)) for seed in seeds]
     for run in (for_writing(folder), *runs):
@@ -46,13 +72,55 @@ def prepare(plan: Plan, folder: Location, seeds: Sequence[int]) -> None:
             run.write_config(plan.config.model_copy(update={"seed": seed}))
             run.write_status({"state": "queued"})
     write_seeds(folder, seeds)
+    for note in plan.notes:
+        print(note)
+    return _carry_on(folder, members(folder), plan, [], where)
 
 
-def how_many_fit(plan: Plan, *, inline: bool, cluster: bool) -> int:
+def resume(folder: str, env: str | None, overrides: Settings, where: Where) -> int:
+    """A run that has finished stays as it is, unless it is given another end."""
+    give_up_head_start()
+    _refuse_a_seed(overrides)
+    runs, statuses = members(folder), statuses_in(folder)
+    with for_reading(next(iter(runs.values()))) as first:
+        first.read_config()
+        plan = api.plan_run(first.config, env, overrides, **where._asdict())
+    if not any(key.startswith(("steps", "stop.")) for key in overrides):
+        runs = {seed: run for seed, run in runs.items() if statuses[seed]["state"] != "finished"}
+    flags = [f"--env={env}"] * bool(env) + [
+        f"--set={key}={json.dumps(value)}" for key, value in overrides.items()
+    ]
+    return _carry_on(folder, runs, plan, flags, where)
+
+
+def statuses_in(folder: Location) -> dict[int, dict[str, Any]]:
+    found = {}
+    for seed, location in members(folder).items():
+        with for_reading(location) as run:
+            found[seed] = run.read_status()
+    return found
+
+
+def _refuse_a_seed(overrides: Settings) -> None:
+    if "seed" in overrides:
+        raise UsageError("Several seeds cannot go with a single seed. Leave that one out.")
+
+
+def _carry_on(folder: Location, runs: dict[int, str], plan: Plan, flags: list[str], where: Where) -> int:
+    at_a_time = min(len(runs), _how_many_fit(plan, where))
+    print(f"Training {len(runs)} seed(s) in {folder}, {at_a_time} at a time", flush=True)
+    flags = flags + ["--inline"] * where.inline + [f"--address={where.address}"] * bool(where.address)
+    try:
+        return _run_all(runs, flags, at_a_time)
+    finally:
+        print(f"{seeds_text(statuses_in(folder))}\n`raybow report`, `status` and `resume` take {folder}")
+
+
+def _how_many_fit(plan: Plan, where: Where) -> int:
     """A learner on a GPU takes all of it, and runs on one cluster would race for the same room."""
     config = plan.config
     if (
-        cluster
+        where.address is not None
         or config.learner.gpu is True
         or config.actors.count == "auto"
         or os.path.exists("/dev/nvidiactl")
@@ -62,10 +130,10 @@ def how_many_fit(plan: Plan, *, inline: bool, cluster: bool) -> int:
         return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     by_memory = int(0.8 * machine_memory().available / (plan.replay_bytes + _RUN_BYTES))
-    return max(1, min(cores // (1 if inline else 1 + config.actors.count), by_memory))
+    return max(1, min(cores // (1 if where.inline else 1 + config.actors.count), by_memory))
 
 
-def run_all(runs: dict[int, str], flags: Sequence[str], at_a_time: int) -> int:
+def _run_all(runs: dict[int, str], flags: Sequence[str], at_a_time: int) -> int:
     """Resumes each run with these flags, and returns the highest exit status. A signal stops them all."""
     waiting, statuses = list(runs.items()), [0]
     going: dict[subprocess.Popen[bytes], threading.Thread] = {}
@@ -96,14 +164,6 @@ def run_all(runs: dict[int, str], flags: Sequence[str], at_a_time: int) -> int:
                     statuses.append(status if status in (0, 2) else 1)
             time.sleep(0.05)
     return max(statuses)
-
-
-def statuses_of(runs: dict[int, str]) -> dict[int, dict]:
-    found = {}
-    for seed, location in runs.items():
-        with for_reading(location) as run:
-            found[seed] = run.read_status()
-    return found
 
 
 def _relay(seed: int, output: IO[bytes]) -> None:

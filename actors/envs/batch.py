@@ -8,10 +8,10 @@ import numpy as np
 
 from raybow.actors.envs.builder import Builder
 from raybow.actors.envs.faults import FaultLog, closed_on_error, describe
-from raybow.actors.envs.gym_adapter import GymnasiumEnv
 from raybow.actors.envs.lanes import Lanes
 from raybow.actors.envs.protocol import Steps, View
 from raybow.actors.envs.reading import StepsBuilder, like, masks_of, own_mask
+from raybow.actors.envs.wrappers import is_a
 from raybow.common.errors import UsageError
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.common.utils import heartbeat
@@ -82,16 +82,16 @@ class EnvList:
     def view(self, row: int) -> View:
         env, masks = self._envs[row], self._masks[row]
         observation, info = (
-            (env.raw, env.info) if isinstance(env, GymnasiumEnv) else (self._latest[row].observation, {})
+            (env.raw, env.info) if is_a(env, "GymnasiumEnv") else (self._latest[row].observation, {})
         )
         return View(observation, own_mask(observation, masks and masks(), self.spec), info)
 
     def last_infos(self, ended: np.ndarray) -> list[Any]:
         envs = (self._envs[row] for row in np.flatnonzero(ended).tolist())
-        return [env.info for env in envs if isinstance(env, GymnasiumEnv) and env.info]
+        return [env.info for env in envs if is_a(env, "GymnasiumEnv") and env.info]
 
     def reseed(self, seeds: Sequence[int]) -> bool:
-        if possible := all(isinstance(env, GymnasiumEnv) for env in self._envs):
+        if possible := all(is_a(env, "GymnasiumEnv") for env in self._envs):
             for env, seed in zip(self._envs, seeds, strict=True):
                 env.reseed(seed)
         return possible

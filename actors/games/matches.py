@@ -69,7 +69,7 @@ class Matches:
     def play(self, count: int, rivals: Sequence[Weights] = ()) -> Generator[None, None, Played]:
         self._evaluations += 1
         episodes = yield from self._episodes(count, _Others(self._opponents))
-        notes, matches = self._notes.notes.arrays(self._network.head.bounds.numpy()), [_match(episodes)]
+        notes, matches = self._notes.notes.arrays(self._network.head.read_bounds()), [_match(episodes)]
         returns = matches[0].returns
         if self._config.game.kind == "team":
             matches = []

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from numpy._core._multiarray_umath import __cpu_features__
@@ -24,7 +25,7 @@ def program_folder(*made_with: object) -> Path | None:
     with contextlib.suppress(OSError, RuntimeError):
         folder = cache_root() / "xla" / f"{key:08x}"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _prune(folder.parent)
+        _prune(_MOST_BYTES)
         roomy = shutil.disk_usage(folder).free > _LEAST_FREE_BYTES
         # XLA's flags are split at spaces.
         if roomy and os.access(folder, os.W_OK) and len(str(folder).split()) == 1:
@@ -32,9 +33,21 @@ def program_folder(*made_with: object) -> Path | None:
     return None
 
 
-def _prune(root: Path) -> None:
+@contextlib.contextmanager
+def cleared_on_failure() -> Iterator[None]:
+    """A damaged program fails its compilation, and would do so in every later run."""
+    try:
+        yield
+    except Exception as error:
+        if type(error).__module__.startswith("tensorflow."):
+            with contextlib.suppress(OSError, RuntimeError):
+                _prune(-1)
+        raise
+
+
+def _prune(most_bytes: int) -> None:
     total = 0
     with contextlib.suppress(FileNotFoundError):  # Another worker is at it.
-        for file in sorted(root.glob("*/*"), key=lambda file: -file.stat().st_mtime):
-            if (total := total + file.stat().st_size) > _MOST_BYTES:
+        for file in sorted(cache_root().glob("xla/*/*"), key=lambda file: -file.stat().st_mtime):
+            if (total := total + file.stat().st_size) > most_bytes:
                 file.unlink()

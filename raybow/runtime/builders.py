@@ -10,6 +10,7 @@ from raybow.actors.envs.faults import closed_on_error
 from raybow.actors.envs.protocol import BatchedEnv
 from raybow.actors.envs.source import EnvSource
 from raybow.common.messages import SharedWeights, Weights
+from raybow.common.tensorflow.cache import cleared_on_failure
 from raybow.common.tensorflow.startup import import_tensorflow, start_tensorflow
 from raybow.common.utils import seeding
 from raybow.settings.resolve import Plan
@@ -17,6 +18,7 @@ from raybow.settings.resolve import Plan
 _TRIAL_SECONDS = 0.5
 
 
+@cleared_on_failure()
 def build_worker(
     plan: Plan,
     role: str,

@@ -36,8 +36,11 @@ def launch(
     *,
     address: str | None,
     inline: bool,
-) -> Counters:
-    """Trains in a directory that the caller owns, from `checkpoints.newest` if there is one."""
+) -> tuple[Counters, dict[str, Any] | None]:
+    """Trains in a directory that the caller owns, from `checkpoints.newest` if there is one.
+
+    Also gives the last figure.
+    """
     config, clock = plan.config, Clock()
     stored = checkpoints.newest.run if checkpoints.newest else {}
     counters = Counters(**stored.get("counters", {}))
@@ -130,7 +133,7 @@ def launch(
                 tell(message)
     if listener.error is not None:
         raise listener.error
-    return counters
+    return counters, status["final"]
 
 
 def _league(plan: Plan, backend: Backend, checkpoints: Checkpoints) -> League | None:

@@ -53,7 +53,8 @@ def test_observations_that_are_changed_in_place_are_stored_as_they_were():
 
 
 def test_a_masked_action_with_the_highest_value_is_neither_played_nor_explored():
-    plan = resolve(None, Forbidden, SMALL | {"agent.distributional": False, "exploration.epsilon_end": 0.5})
+    settings = {"agent.distributional": False, "exploration.epsilon_end": 0.5, "exploration.scout_share": 0.1}
+    plan = resolve(None, Forbidden, SMALL | settings)
     arrays = Network(plan.architecture).saver.to_arrays()
     arrays["head/bias"] = np.float32([0, 0, 1000, 0])
     chunk, _ = fill_chunk(*start_actor(plan), share_inline(Weights((0, 1), arrays)))

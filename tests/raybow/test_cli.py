@@ -33,7 +33,7 @@ from toolbox import ROOT, toy
         ("train cartpole --seeds 1,2,1", "1 more than once"),
         ("train cartpole --seeds 1,x", "whole numbers"),
         ("train cartpole --seeds 1,2 --seed 3", "cannot go with a single seed"),
-        ("train cartpole --set guide.policy=nowhere", "The guide nowhere is no run directory"),
+        ("train cartpole --set guide.policy=nowhere", "nowhere is no run directory"),
         ("train cartpole --set eval.baseline=self", "The baseline self is no run directory"),
         ("train cartpole --set actors.gpu=true", "needs a share of a GPU"),
         ("resume .", "is no run directory"),

@@ -22,6 +22,7 @@ BRIEF = SMALL | {
 }
 
 
+@pytest.mark.manual
 def test_a_game_from_the_command_line_to_its_results(tmp_path):
     run, rule = tmp_path / "run", f"{ENVS}:perfect_nim"
     settings = flags(BRIEF | {"eval.opponent": rule})

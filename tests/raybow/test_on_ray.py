@@ -175,3 +175,18 @@ def test_workers_end_with_a_driver_that_is_killed_outright(tmp_path):
     with Command(out, "status", out, "--json") as command:
         assert command.end() == 0
     assert "The run is dead" in json.loads(command.output)["error"]
+
+
+@pytest.mark.manual
+def test_compiled_programs_are_kept_and_damaged_ones_do_not_stop_a_later_run(tmp_path):
+    def train(name):
+        words = "train", "--env", toy("Signpost"), "--steps", 500, "--out", tmp_path / name, *flags(SMALL)
+        with Command(tmp_path / name, *words, variables={"XDG_CACHE_HOME": str(tmp_path)}) as command:
+            assert command.end() == 0
+        return list(tmp_path.glob("raybow/xla/*/*"))
+
+    programs = train("first")
+    assert len(programs) >= 4
+    for program in programs:
+        program.write_bytes(program.read_bytes()[:-99])
+    assert train("second")

@@ -34,6 +34,7 @@ raybow.train(env="Mine-v0", steps=600, actors=2, out="run", overrides=json.loads
 EXPECTED = ("RAY_", "CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS", "PYTHON", "SPT_NOENV", "LC_CTYPE")
 
 
+@pytest.mark.learning
 def test_a_scripts_own_id_trains_with_ports_a_loaded_policy_and_its_own_variables(tmp_path):
     for folder in ("ports", "notes"):
         (tmp_path / folder).mkdir()

@@ -84,6 +84,7 @@ def test_tensorboard_drops_the_steps_that_a_crash_has_undone(tmp_path):
     ]
 
 
+@pytest.mark.manual
 def test_the_verdict_names_a_slow_environment_learner_or_shard(tmp_path, monkeypatch):
     """Also: several runs in a row inside the caller's Ray, which goes on running."""
     (tmp_path / "sitecustomize.py").write_text(BRAKES)

@@ -3,6 +3,7 @@
 import abc
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 
@@ -35,6 +36,10 @@ class Head(abc.ABC):
     @abc.abstractmethod
     def means(self, outputs: tf.Tensor) -> tf.Tensor:
         """The expected returns `[...]` of outputs `[..., size]`, in the units of the rewards."""
+
+    def read_bounds(self) -> np.ndarray:
+        """A variable's own `numpy` would pass them through any GPU, and so open it."""
+        return tf.raw_ops.ReadVariableOp(resource=self.bounds.handle, dtype=tf.float32).numpy()
 
     def unit(self) -> tf.Tensor:
         """What an output of 1 is worth, where outputs are returns. It is 1 for bounds of -10 and 10."""

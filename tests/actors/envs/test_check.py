@@ -102,8 +102,5 @@ def test_real_environments_have_no_faults(env_id):
 
 def test_the_inventory_rule_beats_other_levels():
     inventory = runpy.run_path(str(INVENTORY))
-    tuned, low, high = (
-        inventory["score"](inventory["order_up_to"](*levels), range(20)).mean()
-        for levels in [(), (60, 90), (140, 170)]
-    )
+    tuned, low, high = (inventory["mean_profit"](levels, 20) for levels in [(), (60, 90), (140, 170)])
     assert tuned > max(low, high, 0)

@@ -107,7 +107,7 @@ def test_minigrid_needs_no_wrapper():
 )
 def test_only_a_maze_gets_a_lower_discount_and_is_told_so(env, settings, discount):
     plan = resolve(None, env, settings)
-    assert (plan.config.agent.discount, len(plan.notes)) == (discount, discount != 0.99)
+    assert (plan.config.agent.discount, "agent.discount" in str(plan.notes)) == (discount, discount != 0.99)
 
 
 def test_a_fraction_that_comes_too_late_to_be_foreseen_is_a_fault():

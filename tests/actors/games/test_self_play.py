@@ -32,7 +32,7 @@ class Actor:
         self.chunks.clear()
         while len(self.chunks) < chunks:
             self.call("act", ActOrder(100, 0, **{"weights": None} | order))
-        x = transitions(joined(self.chunks, transition_spec(config())))
+        x = transitions(joined(self.chunks, transition_spec(config()), self.plan.spec.entries))
         columns = x.s_tm1["seat"], x.s_tm1["observation"], x.a_tm1, x.r_t, x.discount_t, x.s_t["observation"]
         return set(zip(*(column.ravel().tolist() for column in columns), strict=True))
 

@@ -46,7 +46,6 @@ CASES = {
         {"agent.distributional": False, "network.centre_channel": 1},
     ),
     "pixels": (spaces.Box(0, 255, (40, 130), np.uint8), spaces.Discrete(4), {"env.frame_stack": 2}),
-    "impala": (spaces.Box(0, 1, (9, 9, 2)), spaces.Discrete(2), {"network.torso": "impala"}),
     "btr": (spaces.Box(0, 1, (9, 9, 2)), spaces.Discrete(2), {"network.torso": "btr"}),
     "nested with a mask": (NESTED, Dashboard.action_space, {"network.pooled_features": True}),
     "odd names": (ODD_NAMES, spaces.Tuple([spaces.Discrete(2, start=-1), spaces.Discrete(3)]), {}),

@@ -138,12 +138,12 @@ def test_only_the_newest_weights_wait_and_a_lost_evaluator_starts_again():
     evaluations.hand_over("c", 3, last=True)
     assert evaluations.next_order() is None
     evaluations.answered(EvalReport(None, []))
-    assert evaluations.next_order() == ("a", 1, False, True)
+    assert evaluations.next_order() == ("a", 1, False, True, False)
     evaluations.answered(scored(4))
-    assert evaluations.next_order() == ("c", 3, True, False)
+    assert evaluations.next_order() == ("c", 3, True, False, False)
     evaluations.evaluator_lost()
     evaluations.evaluator_ready()
-    assert evaluations.next_order() == ("c", 3, True, False)
+    assert evaluations.next_order() == ("c", 3, True, False, False)
     assert not (evaluations.target_reached or evaluations.last_is_done)
     evaluations.answered(scored(5))
     assert evaluations.target_reached and evaluations.last_is_done and evaluations.at_rest
