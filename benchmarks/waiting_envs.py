@@ -65,7 +65,7 @@ def scaling() -> None:
     from runs import train
 
     rates = {}
-    for actors in (1, 4, 16, 32):
+    for actors in (1, 16, 32):
         with train(f"{LIGHT} --actors {actors} --set actors.envs_per_actor=1") as run:
             rates[actors] = steady_rate(run.status, actors + 3)
         print(f"{actors}: {rates[actors]:,.1f} steps/s, {rates[actors] / actors / rates[1]:.1%} of linear")
