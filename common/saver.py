@@ -39,11 +39,7 @@ class GlobalVariableSaver:
         """A snapshot of the values: later updates of the variables do not change it."""
         self._check_mode(session)
         if session is None:
-            # Raw ops, here and in `from_arrays`: a variable's own methods cost several times as much.
-            values = {
-                key: tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype).numpy()
-                for key, variable in self._variables.items()
-            }
+            values = {key: tensor.numpy() for key, tensor in read_all(self._variables).items()}
         else:
             values = session.run(self._variables)
         return {key: np.asarray(value) for key, value in values.items()}
@@ -94,6 +90,12 @@ class GlobalVariableSaver:
             if value.dtype == array.dtype or dtype.is_floating or dtype.is_complex or (value == array).all():
                 return value
         raise ValueError(f"{where} holds {dtype.name}, which cannot take these {array.dtype} values.")
+
+
+def read_all(variables: Mapping[str, tf.Variable]) -> dict[str, tf.Tensor]:
+    """They share the variables' memory until those next change."""
+    # Raw ops, here and in `from_arrays`: a variable's own methods cost several times as much.
+    return {key: tf.raw_ops.ReadVariableOp(resource=x.handle, dtype=x.dtype) for key, x in variables.items()}
 
 
 def _own_name(variable: Any) -> str:

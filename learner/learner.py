@@ -12,7 +12,7 @@ from raybow.common.errors import RunError
 from raybow.common.item_kinds import item_kind
 from raybow.common.messages import Arrays, SharedWeights, Snapshot, Weights, prefixed, under
 from raybow.common.networks.network import Network
-from raybow.common.saver import GlobalVariableSaver
+from raybow.common.saver import GlobalVariableSaver, read_all
 from raybow.common.specs.env_spec import Observations
 from raybow.learner.average import WeightAverage
 from raybow.learner.batch_source import BatchSource, Fetched
@@ -44,9 +44,8 @@ class Learner:
         self._runner = BlockRunner(config, network)
         self._kind = item_kind(config, network.architecture.spec)
         self._average = WeightAverage(network, config.agent.average_updates)
-        self._saver = GlobalVariableSaver(
-            "learner", self._runner.variables | prefixed(POLICY, self._average.variables)
-        )
+        self._variables = self._runner.variables | prefixed(POLICY, self._average.variables)
+        self._saver = GlobalVariableSaver("learner", self._variables)
         self._batches = BatchSource(config, self._runner, incarnation, prefetch=prefetch)
         self._updates = 0
         self._fitted_at = 0
@@ -114,9 +113,8 @@ class Learner:
             "loop": self._loop.state(),
             "feed": self._batches.state(),
         }
-        return Snapshot(
-            values, self._finite(self._saver.to_arrays()) | prefixed(_PUBLISHED, self._published.arrays)
-        )
+        arrays = {name: np.asarray(tensor) for name, tensor in read_all(self._variables).items()}  # no copy
+        return Snapshot(values, self._finite(arrays) | prefixed(_PUBLISHED, self._published.arrays))
 
     def restore(self, snapshot: Snapshot) -> None:
         values, arrays = snapshot
