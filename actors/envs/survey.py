@@ -49,7 +49,8 @@ class Survey:
     """It is slow to start, and its steps mostly wait."""
     longest_episode: int
     """Counting those that had not ended. In a game, in the moves of one seat."""
-    rewards_vary: bool
+    steady_reward: bool
+    """Every step paid the same, and that was not 0."""
     step_seconds: float
     """Of one stream. The median, so that it leaves out resets and warming up."""
     shrinkage: dict[str, float]
@@ -137,7 +138,7 @@ def _findings(source: EnvSource, play: RandomPlay, statistics_before: dict[str, 
         is_maze=_may_be_a_maze(play) and play.longest_episode >= _LONG_EPISODE_STEPS,
         waits=play.waits,
         longest_episode=(play.watch or play).longest_episode,
-        rewards_vary=len(play.rewards) > 1,
+        steady_reward=len(play.rewards) == 1 and 0 not in play.rewards,
         step_seconds=median(play.step_seconds or [0]) / play.simulator.size,
         shrinkage={name: fmean(shares) for name, shares in play.shrinkage.items()},
         game=play.watch.traits() if play.watch else None,

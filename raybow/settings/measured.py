@@ -74,7 +74,7 @@ def _for_a_table(found: Survey, spec: EnvSpec) -> Iterator[Choice]:
     yield f"There are {spec.actions.count:,} actions to try", {"exploration.decay_steps": decay}
     if found.longest_episode <= _SHORT_EPISODE_STEPS:
         yield f"Random episodes last {found.longest_episode} step(s) at most", SHORT_EPISODES
-    elif not found.rewards_vary and not cells:  # All that there is to learn lies far ahead.
+    elif found.steady_reward and not cells:  # All that there is to learn lies far ahead.
         yield "Every random step pays the same", {"agent.n_step": 16}
 
 

@@ -142,3 +142,8 @@ def test_a_slow_simulator_gets_more_updates_unless_the_run_is_repeatable_or_the_
     assert any("steps/s: replay.samples_per_insert=128" in note for note in timed.notes)
     assert not any("samples_per_insert" in note for note in given.notes)
     assert (timed.config.eval.time_share, inline.config.eval.time_share) == (0.2, None)
+
+
+@pytest.mark.parametrize(("env", "long"), [("MountainCar-v0", True), ("FrozenLake-v1", False)])
+def test_only_a_steady_reward_gets_the_longest_returns_which_would_bias_the_values_of_a_rare_one(env, long):
+    assert (resolve(None, env, {}).config.agent.n_step == 16) == long
