@@ -16,7 +16,10 @@ import raybow
 import stand_in_gpu
 from toolbox import ROOT, untrained_run
 
-pytestmark = pytest.mark.skipif(bool(stand_in_gpu.why_not()), reason=stand_in_gpu.why_not())
+pytestmark = [
+    pytest.mark.install,
+    pytest.mark.skipif(bool(stand_in_gpu.why_not()), reason=stand_in_gpu.why_not()),
+]
 
 
 @pytest.fixture

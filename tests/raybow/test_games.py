@@ -110,6 +110,7 @@ def test_an_export_serves_each_seat_as_its_description_says(tmp_path):
         )
 
 
+@pytest.mark.manual
 def test_a_person_plays_a_policy_in_the_terminal(tmp_path):
     run = untrained_run(tmp_path, "classic/connect_four_v3", SMALL)
     command, typed = (

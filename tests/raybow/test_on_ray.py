@@ -28,6 +28,7 @@ def notes(tmp_path, kind, pid):
     return {path.name.split("-")[2]: path.read_text() for path in tmp_path.glob(f"spy/{kind}-{pid}-*")}
 
 
+@pytest.mark.learning
 def test_two_actors_and_two_shards_learn_and_only_the_learner_gets_the_gpu(tmp_path):
     settings = spy_settings(tmp_path)
     with ray_session(None, tmp_path / "logs", gpus=1, object_store_bytes=2**28, workers=6):

@@ -42,6 +42,7 @@ def stopped(stopped_once, tmp_path):
     return Path(shutil.copytree(stopped_once, tmp_path / "moved"))
 
 
+@pytest.mark.learning
 def test_stopping_and_resuming_gives_the_same_state_as_not_stopping(stopped, tmp_path):
     with (stopped / "metrics.jsonl").open("a") as file:
         file.write('{"phase": "train", "env_steps": 9999, "upd')  # As after a crash.
