@@ -1,6 +1,5 @@
 """What the replay stores, without what it means: items of fixed fields, some of which point at frames."""
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -84,7 +83,7 @@ def joined(chunks: Sequence[Chunk], spec: ItemSpec, entries: Sequence[Entry], ro
 def side_by_side(chunks: Sequence[Chunk], entry: Entry, room: int = 0) -> np.ndarray:
     """Each frame is written once, into memory that a tensor can adopt."""
     shape = max(room, sum(chunk.frame_count for chunk in chunks)), *entry.shape
-    size = math.prod(shape) * np.dtype(entry.dtype).itemsize
+    size = shape[0] * entry.nbytes
     padded = np.empty(size + _TENSOR_ALIGNMENT, np.uint8)
     frames, start = (
         padded[-padded.ctypes.data % _TENSOR_ALIGNMENT :][:size].view(entry.dtype).reshape(shape),

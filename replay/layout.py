@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
-import numpy as np
-
 from raybow.common.config import Config
 from raybow.common.item_kinds import item_kind
 from raybow.common.items import ItemSpec
@@ -40,7 +38,7 @@ class Layout(NamedTuple):
         # get room for episodes of 50 steps; with shorter ones the shard holds fewer items.
         ends = 2 if spec.frame_bytes <= _SMALL_FRAME_BYTES else 1.02
         compressed = {
-            entry.name: math.ceil(_bytes(entry) * min(1, _MARGIN * shrinkage.get(entry.name, 1)))
+            entry.name: math.ceil(entry.nbytes * min(1, _MARGIN * shrinkage.get(entry.name, 1)))
             for entry in compressed_entries(config, spec)
         }
         least = config.replay.min_size // config.replay.shards // item.steps
@@ -54,7 +52,7 @@ class Layout(NamedTuple):
     @property
     def fixed_bytes(self) -> int:
         """What a shard takes at its start. Compressed frames come on top."""
-        frame = sum(STRING_BYTES if e.name in self.compressed else _bytes(e) for e in self.spec.entries)
+        frame = sum(STRING_BYTES if e.name in self.compressed else e.nbytes for e in self.spec.entries)
         return self.frames * frame + self.items * (4 * self.words + _TREE_BYTES)
 
     @property
@@ -65,9 +63,5 @@ class Layout(NamedTuple):
 
 def compressed_entries(config: Config, spec: EnvSpec) -> list[Entry]:
     if config.replay.compress == "auto":
-        return [entry for entry in spec.inputs if as_image(entry) and _bytes(entry) >= _SMALL_FRAME_BYTES]
-    return [e for e in spec.entries if config.replay.compress and _bytes(e) >= _LEAST_BYTES_TO_COMPRESS]
-
-
-def _bytes(entry: Entry) -> int:
-    return entry.size * np.dtype(entry.dtype).itemsize
+        return [entry for entry in spec.inputs if as_image(entry) and entry.nbytes >= _SMALL_FRAME_BYTES]
+    return [e for e in spec.entries if config.replay.compress and e.nbytes >= _LEAST_BYTES_TO_COMPRESS]

@@ -47,6 +47,10 @@ class Entry(BaseModel):
         return math.prod(self.shape)
 
     @property
+    def nbytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
+    @property
     def is_float(self) -> bool:
         return self.dtype.startswith("float")
 
@@ -160,7 +164,7 @@ class EnvSpec(BaseModel):
 
     @property
     def frame_bytes(self) -> int:
-        return sum(entry.size * np.dtype(entry.dtype).itemsize for entry in self.entries)
+        return sum(entry.nbytes for entry in self.entries)
 
     def mask_format(self) -> MaskFormat:
         return MaskFormat(self.actions, self.mask_form)

@@ -32,11 +32,15 @@ def build_worker(
     from raybow.common.tensorflow.calls import on_the_cpu
     from raybow.common.tensorflow.gpu import require_gpu
 
-    gpu = plan.config.learner.gpu if role == "learner" else role != "replay" and plan.config.actors.gpu
+    gpu = _gpu_setting(plan, role)
     if gpu is True:
         require_gpu("learner.gpu" if role == "learner" else "actors.gpu")
     with on_the_cpu(not gpu):  # With --inline, every role sees the GPU.
         return _build(plan, role, number, incarnation, share, inline)
+
+
+def _gpu_setting(plan: Plan, role: str) -> bool | str:
+    return plan.config.learner.gpu if role == "learner" else role != "replay" and plan.config.actors.gpu
 
 
 def _build(
@@ -111,7 +115,5 @@ def import_tensorflow_for(plan: Plan, role: str, *, inline: bool) -> None:
         threads = 0 if large and (inline or (os.cpu_count() or 1) > 2) else 1
     import_tensorflow(threads, onednn=large, start=inline)
     if not inline:  # A fork has TensorFlow already, but has run nothing.
-        gpu = role == "learner" or (
-            role != "replay" and plan.config.actors.gpu
-        )  # Or it is for the simulator.
+        gpu = role == "learner" or bool(_gpu_setting(plan, role))  # Or it is for the simulator.
         start_tensorflow(threads, side_by_side=side_by_side, cache=True, gpu=gpu)
