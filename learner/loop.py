@@ -1,5 +1,7 @@
 """Runs phases in turn, and keeps the schedule of their reports, logs and checkpoints."""
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import math
@@ -7,11 +9,13 @@ import os
 import time
 import uuid
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.compat.v1 import Session
+
+if TYPE_CHECKING:  # At run time, `tensorflow.compat.v1` would import a tenth of TensorFlow for this name.
+    from tensorflow.compat.v1 import Session
 
 _PHASE_STATE = ("clock", "score_sum", "score_count", "batch")
 

@@ -3,6 +3,7 @@
 import gc
 import sys
 
+from raybow.common.tensorflow.lazy_api import import_lazily
 from raybow.runtime.ray.head_start import head_start
 
 _WITHOUT_A_PRIVATE_RAY = ("--inline", "--address", "--dry-run", "--seeds", "--help")
@@ -12,6 +13,7 @@ def main() -> None:
     words = sys.argv[1:]
     trains = words[:1] in (["train"], ["resume"])
     with head_start(trains and not any(word.startswith(_WITHOUT_A_PRIVATE_RAY) for word in words)):
+        import_lazily()
         from raybow import cli
 
         try:

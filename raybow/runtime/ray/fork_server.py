@@ -31,8 +31,10 @@ def worker_command(address: str, rays_command: Sequence[str]) -> list[str]:
 
 def import_tensorflow_aloud() -> None:
     """As a worker does: what it prints goes to Ray's logs."""
+    from raybow.common.tensorflow.lazy_api import import_lazily
     from raybow.common.tensorflow.startup import default_variables, import_tensorflow
 
+    import_lazily()
     with default_variables(TF_CPP_MIN_LOG_LEVEL="0"):
         import_tensorflow(onednn=True, start=False)
 
@@ -57,6 +59,7 @@ def _serve(address: str, *import_path: str) -> None:
         gc.disable()
         with default_variables(OMP_NUM_THREADS="1"):  # NumPy would start a thread for each core.
             import_tensorflow_aloud()
+            import raybow.common.networks.network
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The raylet watches the forks, so nobody waits here.
         while True:
             with listener.accept()[0] as asker, asker.makefile("rb") as message:
@@ -65,7 +68,6 @@ def _serve(address: str, *import_path: str) -> None:
                 except ValueError:  # The asker was killed. The raylet will start another.
                     continue
             os.environ.update(environment)  # Ray reads some of the raylet's variables when it is imported.
-            import raybow.common.networks.network
             import raybow.runtime.ray.worker  # noqa: F401
 
             gc.freeze()  # A collection would write to the shared pages, and so copy them.

@@ -214,7 +214,7 @@ def test_a_private_ray_is_small_quiet_and_keeps_to_itself(start: Start, tmp_path
 
     assert not scratch.exists()
     assert (driver.logs / "ray/mine/empty").exists()
-    assert [path.name for path in driver.home.iterdir()] == [".keras"]  # TensorFlow's import makes it.
+    assert list(driver.home.iterdir()) == []
     assert list(long_temp.iterdir()) == []
     modes = [path.lstat().st_mode for path in driver.logs.rglob("*")]
     assert all(stat.S_ISREG(mode) or mode == driver.logs.stat().st_mode for mode in modes)
