@@ -107,7 +107,10 @@ def resolve(
 
     draft = _draft(preset, given)
     given |= _absolute_paths(draft)
-    source, spec, found, demanded, warnings = _read_environment(draft, given, env, resumed, processes)
+    earlier = None if resumed or draft.warm_start is None else _architecture_in(given["warm_start"])
+    source, spec, found, demanded, warnings = _read_environment(
+        draft, given, env, resumed, earlier, processes
+    )
     decided, notes = game_settings(found, draft)
     given |= demanded | decided
     players = {key: read_player(key, given.get(key), found.spec) for key in PLAYER_KEYS}
@@ -127,6 +130,9 @@ def resolve(
         measured, further_notes = measured_defaults(found, spec, defaults, given, timed=processes != "one")
         defaults, notes = defaults | measured, notes + further_notes
         defaults |= _within_memory(defaults, draft, spec, given)
+    if earlier:  # It may have been made under other defaults.
+        defaults["agent.noisy_hidden"] = earlier.noisy_hidden
+        defaults |= {} if earlier.head == "scalar" else {"agent.atoms": earlier.atoms}
     roomy = to_config(defaults | {"actors.chunk_steps": 1} | given)
     usual = _value("actors.chunk_steps", defaults)
     fitting = max(1, min(usual, roomy.replay.shard_capacity // (4 * roomy.actors.envs_per_actor)))
@@ -143,8 +149,18 @@ def _draft(preset: Settings, given: Settings) -> Config:
     return to_config(settings)
 
 
+def _architecture_in(directory: str) -> Architecture:
+    with for_reading(directory) as run:
+        return read_policy(run, "best").architecture
+
+
 def _read_environment(
-    draft: Config, given: Settings, env: Env | None, resumed: Mapping[str, Any] | None, processes: str | None
+    draft: Config,
+    given: Settings,
+    env: Env | None,
+    resumed: Mapping[str, Any] | None,
+    earlier: Architecture | None,
+    processes: str | None,
 ) -> tuple[EnvSource, EnvSpec, Survey, Settings, list[str]]:
     """Also gives the settings that the environment or stored weights demand, and the warnings."""
     alone = given.get("actors.envs_per_actor") == 1 and processes != "one"
@@ -164,9 +180,7 @@ def _read_environment(
     if resumed and stored:
         require_same_spec(stored, found.spec, "the stored run")
         spec, revision = stored, migrated_settings(flatten(resumed["config"]))["network.revision"]
-    elif draft.warm_start is not None:
-        with for_reading(given["warm_start"]) as run:
-            earlier = read_policy(run, "best").architecture
+    elif earlier:
         require_same_spec(earlier.spec, found.spec, f"the policy in {given['warm_start']} (warm_start)")
         spec = found.spec.with_inputs({entry.name: entry for entry in earlier.spec.inputs})
         revision = earlier.revision

@@ -62,7 +62,7 @@ def test_it_opens_whole_and_resumes_with_its_own_network(tmp_path, name, env):
 @pytest.mark.parametrize("warm", [False, True])
 def test_a_new_run_from_one_of_format_1_reads_observations_as_that_did(tmp_path, warm):
     old = STORED / "format_1_inputs"
-    settings = {"warm_start": str(old), "network.hidden": [4], "agent.atoms": 5, "agent.noisy_hidden": False}
+    settings = {"warm_start": str(old), "network.hidden": [4]}
     recipe = {"overrides": settings} if warm else {"config": old / "config.yaml"}
     run = raybow.train(**recipe, env=Everything, steps=10, out=tmp_path / "run", inline=True)
     before, now = architecture_of(old), architecture_of(run.directory)
