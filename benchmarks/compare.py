@@ -61,6 +61,7 @@ def raybow_settings(name: str) -> list[str]:
         "learner.publish_period_updates": 256,
         "agent.learning_rate": work.learning_rate,
         "agent.noisy_hidden": "true",
+        "agent.atoms": 51,
         "agent.batch_size": work.batch_size,
         "agent.target_period_updates": work.target_period_updates,
         "replay.samples_per_insert": work.batch_size / STEPS_PER_UPDATE,

@@ -15,8 +15,9 @@ Choice = tuple[str, Settings]
 
 _SHORT_EPISODE_STEPS, _SMALL_BOARD_CELLS = 10, 99
 _DECAY_STEPS_PER_ACTION, _LEAST_DECAY_STEPS = 1_000, 3_000
-# About what one sample costs a core, in an update of a network for vectors.
-_SAMPLE_SECONDS, _MOST_SAMPLES_PER_INSERT = 1.5e-5, 128.0
+# About what one sample costs a core in an update.
+_VECTOR_SAMPLE_SECONDS, _BOARD_SAMPLE_SECONDS = 1.5e-5, 6e-5
+_MOST_SAMPLES_PER_INSERT = 128.0
 _FAST_STEP_SECONDS, _MANY_STREAMS = 5e-6, 256
 _LEAST_CHUNK_SIZE = 64
 
@@ -59,7 +60,9 @@ def _choices(
     if spec.actions.is_table:
         yield from _for_a_table(found, spec)
     if timed:
-        yield from _by_speed(found, value)
+        yield from _by_speed(
+            found, value, _BOARD_SAMPLE_SECONDS if "minatar" in torsos else _VECTOR_SAMPLE_SECONDS
+        )
     if (envs := value("actors.envs_per_actor")) * value("actors.chunk_steps") < _LEAST_CHUNK_SIZE:
         yield "", {"actors.chunk_steps": math.ceil(_LEAST_CHUNK_SIZE / envs)}
 
@@ -78,12 +81,12 @@ def _for_a_table(found: Survey, spec: EnvSpec) -> Iterator[Choice]:
         yield "Every random step pays the same", {"agent.n_step": 16}
 
 
-def _by_speed(found: Survey, value: Callable[[str], Any]) -> Iterator[Choice]:
+def _by_speed(found: Survey, value: Callable[[str], Any], sample_seconds: float) -> Iterator[Choice]:
     """The learner should take about as long over a step as the simulator does."""
     seconds, usual = found.step_seconds, value("replay.samples_per_insert")
     reason = f"The simulator makes about {float(f'{1 / max(seconds, 1e-9):.2g}'):,g} steps/s"
     # In powers of two, so that the next run is likely to choose the same.
-    ratio = min(_MOST_SAMPLES_PER_INSERT, 2.0 ** math.floor(math.log2(max(seconds, 1e-9) / _SAMPLE_SECONDS)))
+    ratio = min(_MOST_SAMPLES_PER_INSERT, 2.0 ** math.floor(math.log2(max(seconds, 1e-9) / sample_seconds)))
     if ratio >= 4 * usual or ratio == _MOST_SAMPLES_PER_INSERT > usual:
         yield reason, {"replay.samples_per_insert": ratio, "replay.min_size": 500, "actors.chunk_steps": 4}
     elif seconds < _FAST_STEP_SECONDS and (found.streams or 0) >= _MANY_STREAMS:

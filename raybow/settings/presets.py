@@ -47,20 +47,31 @@ PIXELS: Settings = _IMAGES | {
 # For a table of actions. Values travel back as fast as the network can follow.
 VECTORS: Settings = {
     "agent.n_step": 6,
+    "agent.batch_size": 128,
     "agent.learning_rate": 2e-3,
-    "agent.target_period_updates": 16,
+    "agent.target_period_updates": 8,
+    "agent.atoms": 32,
     "agent.noisy_hidden": False,
-    "agent.average_updates": 500,
+    "agent.average_updates": 250,
     "learner.block_updates": 16,
+    "learner.publish_period_updates": 16,
 }
 BOARDS: Settings = VECTORS | {
+    "agent.batch_size": 64,
     "agent.learning_rate": 1e-3,
+    "agent.target_period_updates": 16,
+    "agent.average_updates": 500,
     "replay.min_size": 1_000,
     "actors.envs_per_actor": 16,
     "learner.publish_period_updates": 32,
 }
 # Values have no long way to travel, so their precision comes first.
-SHORT_EPISODES: Settings = {"agent.n_step": 3, "agent.learning_rate": 1e-3, "agent.target_period_updates": 48}
+SHORT_EPISODES: Settings = {
+    "agent.n_step": 3,
+    "agent.learning_rate": 1e-3,
+    "agent.target_period_updates": 32,
+    "agent.average_updates": 500,
+}
 
 PRESETS: dict[str, Settings] = {
     "cartpole": VECTORS

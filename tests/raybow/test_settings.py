@@ -1,3 +1,4 @@
+import dataclasses
 import time
 
 import gymnasium
@@ -7,8 +8,11 @@ import yaml
 from gymnasium import spaces
 
 from raybow import UsageError
+from raybow.actors.envs.source import EnvSource
+from raybow.actors.envs.survey import survey
 from raybow.settings import yaml_text
-from raybow.settings.presets import PRESETS
+from raybow.settings.measured import measured_defaults
+from raybow.settings.presets import PRESETS, defaults_for
 from raybow.settings.resolve import resolve
 from toolbox import toy
 from toy_envs import Payday
@@ -142,6 +146,26 @@ def test_a_slow_simulator_gets_more_updates_unless_the_run_is_repeatable_or_the_
     assert any("steps/s: replay.samples_per_insert=128" in note for note in timed.notes)
     assert not any("samples_per_insert" in note for note in given.notes)
     assert (timed.config.eval.time_share, inline.config.eval.time_share) == (0.2, None)
+
+
+def test_a_board_whose_samples_cost_more_needs_a_slower_simulator_for_more_updates():
+    def ratio(shape):
+        class Sensor(Payday):
+            observation_space = spaces.Box(0, 1, shape)
+
+            def reset(self, *, seed=None, options=None):
+                return np.zeros(shape, np.float32), {}
+
+            def step(self, action):
+                return np.zeros(shape, np.float32), 1.0, False, False, {}
+
+        found = dataclasses.replace(next(survey(EnvSource(Sensor, {}, ()))), step_seconds=1e-3)
+        defaults = defaults_for(found.spec, 100, {})
+        return (defaults | measured_defaults(found, found.spec, defaults, {}, timed=True)[0])[
+            "replay.samples_per_insert"
+        ]
+
+    assert (ratio((5,)), ratio((7, 7, 3))) == (64, 8)
 
 
 @pytest.mark.parametrize(("env", "long"), [("MountainCar-v0", True), ("FrozenLake-v1", False)])
