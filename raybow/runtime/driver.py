@@ -81,8 +81,11 @@ class Driver:
                 if not self._flow.learner_is_behind or self._had_enough():
                     break
             self._evaluate()
+            concluding = self._begin_conclusion()  # It is played while the checkpoint is written.
             self._save()
-            self._conclude()
+            while concluding and not self._interrupted() and not self._flow.evaluations.concluded:
+                self._coordinator.dispatch(train=False, only_one=self._backend.inline)
+                self._listen()
             return not self._interrupted()
         except Exception as error:
             self._directory.log(f"Ending the run: {error}")
@@ -121,17 +124,19 @@ class Driver:
             self._coordinator.evaluate_last_weights()
             self._step(train=False)
 
-    def _conclude(self) -> None:
-        """Has the best policy played on episodes that have chosen nothing."""
-        evaluations, best = self._flow.evaluations, self._checkpointer.best_weights()
+    def _begin_conclusion(self) -> bool:
+        """Has the best policy played on episodes that have chosen nothing, if there is one."""
+        if self._interrupted():
+            return False
+        best = self._checkpointer.best_weights()
         self._supervisor.expect(None, best)
         self._wait(best.done)
-        if self._interrupted() or (weights := best.result()) is None:
-            return
-        evaluations.conclude(self._backend.share(weights), self._metrics.counters.env_steps)
-        while not self._interrupted() and not evaluations.concluded:
-            self._coordinator.dispatch(train=False, only_one=self._backend.inline)
-            self._listen()
+        if (weights := best.result()) is None:
+            return False
+        self._flow.evaluations.conclude(self._backend.share(weights), self._metrics.counters.env_steps)
+        if not self._backend.inline:
+            self._coordinator.dispatch(train=False, only_one=True)
+        return True
 
     def _step(self, *, train: bool) -> None:
         self._checkpoint_if_due()

@@ -7,8 +7,9 @@ from raybow.common.messages import SharedWeights
 
 # A share of the processor time that the start has taken.
 _FIRST_ALLOWANCE_SECONDS = 1.0
-# Under a share of the time, evaluations are at least this share of the run's steps apart.
-_LEAST_GAP = 0.01
+# Under a share of the time, evaluations are at least a share of the run's steps apart. It is larger at first,
+# which saves time up for the longer episodes of a policy that is nearly there.
+_LEAST_GAP, _EARLY_GAP, _EARLY_GAP_STEPS = 0.01, 0.15, 3_000
 
 
 class Evaluate(NamedTuple):
@@ -74,7 +75,8 @@ class Evaluations:
             self.bar = score if self.bar is None else max(self.bar, score)
             self.target_reached |= reached
             self.last_is_done |= self._playing.last
-            self._due_at = (1 + _LEAST_GAP) * self._playing.env_steps
+            steps = self._playing.env_steps
+            self._due_at = steps + max(_LEAST_GAP * steps, min(_EARLY_GAP * steps, _EARLY_GAP_STEPS))
         self._playing = None
 
     def next_order(self) -> Evaluate | None:

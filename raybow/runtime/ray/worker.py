@@ -84,8 +84,6 @@ class RayWorker:
     ) -> None:
         if not ray.get_gpu_ids():
             os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray leaves a worker without a GPU seeing them all.
-        if worker_id.role == "evaluator":
-            os.nice(4)  # Training comes first, but on a crowded machine it must not starve.
         self._given = worker_id, context, shipment
         self._host: Host | None = None
         self._beat = functools.partial(relay.beat.remote, worker_id)
@@ -120,6 +118,8 @@ class RayWorker:
             root = unpack(shipment, Path(here.get_temp_dir(), here.get_session_name()))
         plan = load_plan(*context, root)
         self._given = worker_id, context, None
+        if worker_id.role == "evaluator" and plan.config.eval.time_share is None:
+            os.nice(4)  # Training comes first, but on a crowded machine it must not starve.
         import_tensorflow_aloud()
         self._beat_seconds = min(_MOST_BEAT_SECONDS, plan.config.supervision.hang_seconds / 10)
         return Host(plan, worker_id, functools.partial(share, plan), inline=False)

@@ -149,12 +149,25 @@ def test_only_the_newest_weights_wait_and_a_lost_evaluator_starts_again():
     assert evaluations.target_reached and evaluations.last_is_done and evaluations.at_rest
 
 
+@pytest.mark.parametrize(("steps", "next_due"), [(2_000, 2_300), (100_000, 103_000), (10**6, 1_010_000)])
+def test_evaluations_with_time_to_spare_keep_a_gap(steps, next_due):
+    evaluations, given = Evaluations(time_share=0.2), []
+    evaluations.evaluator_ready()
+    evaluations.others_worked(1_000)
+    for now in (steps, next_due - 1, next_due):
+        evaluations.hand_over("weights", now)
+        if order := evaluations.next_order():
+            evaluations.answered(scored(0))
+            given.append(order.env_steps)
+    assert given == [steps, next_due]
+
+
 def test_under_a_share_of_the_time_evaluations_wait_for_the_others_work_but_the_last_does_not():
     evaluations, played = Evaluations(time_share=0.2), 0
     evaluations.evaluator_ready()
     for second in range(1, 81):
         evaluations.others_worked(1)
-        evaluations.hand_over("weights", second)
+        evaluations.hand_over("weights", 10_000 * second)
         if evaluations.next_order():
             evaluations.answered(scored(second / 100))
             played += 1
