@@ -3,13 +3,19 @@ import os
 import pytest
 from hypothesis import settings
 
-from raybow.common.tensorflow.startup import import_tensorflow
-
-# One thread, as in a worker: the networks here are too small for more to help.
-import_tensorflow(threads=1)
+from raybow.common.tensorflow.startup import default_variables, import_tensorflow
 
 settings.register_profile("repeatable", derandomize=True, database=None, deadline=None)
 settings.load_profile("repeatable")
+
+
+def pytest_configure(config):
+    # Most tests compile for longer than they run. Workers, and the tests of learning, compile as users do.
+    quick = (
+        {} if config.option.markexpr == "learning" else {"XLA_FLAGS": "--xla_backend_optimization_level=1"}
+    )
+    with default_variables(**quick):
+        import_tensorflow(threads=1)  # As in a worker: the networks here are too small for more to help.
 
 
 @pytest.fixture(scope="session", autouse=True)
