@@ -50,7 +50,9 @@ def race(python: Path, names: list[str], repeats: int, patience: float) -> None:
         peer: list[tuple[float, bool]] = []
         # Once most seeds have been stopped, the others cannot move the median.
         while len(peer) < repeats and sum(not reached for _, reached in peer) <= repeats / 2:
-            peer.append(theirs(python, name, len(peer), min(MOST_SECONDS, patience * own)))
+            # Nor can a seed by going on beyond the times of most.
+            enough = sorted(seconds for seconds, _ in peer)[repeats // 2 :]
+            peer.append(theirs(python, name, len(peer), min(MOST_SECONDS, patience * own, *enough)))
         ratios[name] = median(seconds for seconds, _ in peer) / own
         bound = "over " * (sum(not reached for _, reached in peer) > repeats / 2)
         print(
