@@ -84,7 +84,7 @@ class Actor:
             self._collector.meet(order.past)
         steps, last_chunk, deadline = 0, self._chunks + order.chunks, started + order.seconds
         returns: list[float] = []
-        measures = Measures()
+        measures, guide_is_ahead = Measures(), False
         inserted: Counter[int] = Counter()
         while self._chunks < last_chunk and steps < order.most_steps and time.monotonic() < deadline:
             self._weights.update()
@@ -93,6 +93,7 @@ class Actor:
             env_seconds += collected.env_seconds
             returns += collected.returns
             measures.add(collected.last_infos)
+            guide_is_ahead = collected.guide_is_ahead
             self._chunks += collected.chunk is not None
             if collected.chunk is not None and collected.chunk.size:
                 sending_seconds += self._send(collected.chunk, inserted)
@@ -107,6 +108,7 @@ class Actor:
             busy,
             env_seconds,
             measures,
+            guide_is_ahead,
         )
 
     def snapshot(self) -> Snapshot:

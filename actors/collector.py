@@ -15,7 +15,6 @@ from raybow.common.batch_policy import BatchPolicy, State
 from raybow.common.items import Chunk
 from raybow.common.messages import Arrays, SharedWeights, prefixed, under
 from raybow.common.networks.network import Network
-from raybow.common.specs.env_spec import MASK
 
 _SCOUTS, _GUIDE = "scouts/", "guide/"
 
@@ -26,6 +25,7 @@ class Collected(NamedTuple):
     returns: list[float]  # of the episodes that ended
     env_seconds: float
     last_infos: Sequence[Any] = ()
+    guide_is_ahead: bool = False
 
 
 class Collector(Protocol):
@@ -63,7 +63,6 @@ class SoloPlay:
             np.zeros(envs.size, bool),
         )
         self._returns = np.zeros(envs.size)
-        self._all_legal = np.ones((envs.size, network.mask_format.size), bool)
 
     def collect(self, rng: np.random.Generator, progress: int) -> Collected:
         actions, explored = self._choose(rng, progress)
@@ -75,9 +74,10 @@ class SoloPlay:
         self._returns += latest.reward
         returns = self._returns[latest.ended].tolist()
         self._returns[latest.first] = 0
-        self._scouts.observe(rng, actions, latest, self._legal(latest))
+        self._scouts.observe(rng, actions, latest, latest.legal(self._network.mask_format))
         if self._guide is not None:
-            self._guide.observe(explored, latest)
+            self._guide.observe(latest)
+            latest = latest._replace(guided=self._guide.leading)
         chunk = self._adder.add(actions, explored, latest, memory)
         return Collected(
             chunk,
@@ -85,6 +85,7 @@ class SoloPlay:
             returns,
             seconds,
             self._envs.last_infos(latest.ended) if returns else (),
+            self._guide is not None and self._guide.is_ahead(progress),
         )
 
     def meet(self, past: SharedWeights) -> None:
@@ -103,15 +104,12 @@ class SoloPlay:
         if self._guide is not None:
             self._guide.restore(under(_GUIDE, state))
 
-    def _legal(self, steps: Steps) -> np.ndarray:
-        return steps.observation.get(MASK, self._all_legal).reshape(self._all_legal.shape)
-
     def _choose(self, rng: np.random.Generator, progress: int) -> tuple[np.ndarray, np.ndarray]:
         """The actions, and which of them are exploratory."""
         if self._steps is None or not ((first := self._steps.first) | ~self._steps.ended).any():
             return self._no_actions  # All streams only reset now, whatever the action.
         observation, noise = self._steps.observation, self._network.draw_noise(rng, *self._policy.noise_shape)
-        legal = self._legal(self._steps)
+        legal = self._steps.legal(self._network.mask_format)
         forced = self._scouts.choose(rng, legal, self._exploration.choose(rng, progress, legal, first))
         if self._guide is not None:
             forced = self._guide.choose(rng, progress, self._steps, forced)

@@ -10,7 +10,6 @@ import numpy as np
 from raybow.actors.envs.protocol import BatchedEnv, Steps, View
 from raybow.actors.rules import Rule
 from raybow.common.errors import UsageError
-from raybow.common.specs.env_spec import MASK
 
 if TYPE_CHECKING:
     from raybow.common.policy import Policy
@@ -70,7 +69,6 @@ class Players:
     def __init__(self, envs: BatchedEnv, players: Sequence[SoloPlayer]) -> None:
         self._envs, self._players, self._masks = envs, players, envs.spec.mask_format()
         self._rng = np.random.default_rng(0)
-        self._all_legal = np.ones((envs.size, self._masks.size), bool)
 
     def act(self, steps: Steps, rows: np.ndarray) -> tuple[np.ndarray, dict[int, Any]]:
         """For the `rows` that are marked: the nearest numbers, and the actions as they came.
@@ -78,10 +76,7 @@ class Players:
         The others get a legal action, since a vector steps them too.
         """
         actions, exact = self._masks.actions, {}
-        legal, first = (
-            steps.observation.get(MASK, self._all_legal).reshape(self._all_legal.shape),
-            steps.first,
-        )
+        legal, first = steps.legal(self._masks), steps.first
         numbers = self._masks.random(self._rng, legal).astype(np.int32)
         for row in np.flatnonzero(rows & (first | ~steps.ended)).tolist():
             player = self._players[row]

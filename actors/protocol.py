@@ -35,6 +35,7 @@ class ActReport(NamedTuple):
     busy_seconds: float  # without the wait for a shard
     env_seconds: float  # the part of that spent in the environments
     measures: Measures | None = None  # of those episodes
+    guide_is_ahead: bool = False
 
 
 class Match(NamedTuple):

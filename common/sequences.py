@@ -20,10 +20,11 @@ class Sequences(NamedTuple):
     r_t: Any  # [B, W + n - 1], of the single step from each observation
     discount_t: Any
     learnt: Any  # int32 [B, W]; 0 in the burn-in, for an episode's last observation, and if left out
+    guided: Any = ()  # [B, W], 1 where the action is to be imitated; only in a run with a guide
 
     @classmethod
     def of(cls, sample: Arrays) -> Self:
-        return cls(under("s/", sample), *(sample[name] for name in cls._fields[1:]))
+        return cls(under("s/", sample), *(sample.get(name, ()) for name in cls._fields[1:]))
 
 
 def sequence_spec(config: Config, action_shape: tuple[int, ...] = ()) -> ItemSpec:
@@ -38,6 +39,8 @@ def sequence_spec(config: Config, action_shape: tuple[int, ...] = ()) -> ItemSpe
         "discount_t": Field((seen - 1,), "float32"),
         "learnt": Field((agent.sequence_steps,), "int32"),
     }
+    if config.guide.policy is not None:
+        fields["guided"] = Field((agent.sequence_steps,), "float32")
     # Within a chunk, sequences share their frames. Its last ones reach into the next chunk's.
     period, items = agent.sequence_period_steps, config.sequences_per_chunk
     return ItemSpec(fields, period + (seen - period + stack - 1) / items, seen + stack - 1, period)

@@ -15,17 +15,20 @@ class Transitions(NamedTuple):
     r_t: Any  # [B], the discounted sum of up to n rewards
     discount_t: Any  # [B], the weight of the value of s_t
     s_t: dict[str, Any]
+    guided: Any = ()  # [B], 1 where the action is to be imitated; only in a run with a guide
 
     @classmethod
     def of(cls, sample: Arrays) -> Self:
         numbers = sample["a_tm1"], sample["r_t"], sample["discount_t"]
-        return cls(under("s_tm1/", sample), *numbers, under("s_t/", sample))
+        return cls(under("s_tm1/", sample), *numbers, under("s_t/", sample), sample.get("guided", ()))
 
 
 def transition_spec(config: Config, action_shape: tuple[int, ...] = ()) -> ItemSpec:
     stack, number = Field((config.env.frame_stack,), "int32", frames=True), Field((), "float32")
     action = Field(action_shape, "int32")
     fields = {"s_tm1": stack, "a_tm1": action, "r_t": number, "discount_t": number, "s_t": stack}
+    if config.guide.policy is not None:
+        fields["guided"] = number
     depth, n_step = config.env.frame_stack, config.agent.n_step
     # A chunk repeats the frames that its first stacks and last returns reach into.
     return ItemSpec(fields, 1 + (depth - 1 + n_step) / config.actors.chunk_steps, depth + min(depth, n_step))

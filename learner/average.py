@@ -21,7 +21,9 @@ class WeightAverage:
                 latest = online.variables[name]
                 average.assign((1 - rate) * average + rate * latest if latest.dtype == tf.float32 else latest)
 
-        self._move = Traced(online.fused(move), tf.TensorSpec([]))
+        self._move = Traced(
+            online.fused(move), tf.TensorSpec([]), small=online.all_in_xla and not online.on_gpu
+        )
 
     def follow(self, new_updates: int, all_updates: int) -> None:
         # A young run looks back over a tenth of its updates at most, or the first weights would linger.

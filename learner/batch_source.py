@@ -63,7 +63,7 @@ class BatchSource:
         for fetcher in self._fetchers:
             fetcher.thread.submit(fetcher.sampler.connect, shards)
 
-    def take(self, progress: int) -> Fetched | None:
+    def take(self, progress: int, imitate: bool = False) -> Fetched | None:
         """The next block, or `None` if no shard gave one."""
         first = self._fetchers[0]
         self._fetchers.rotate(-1)
@@ -71,6 +71,8 @@ class BatchSource:
         fetched = coming.result()
         for fetcher in self._fetchers if self._prefetch and fetched else ():
             fetcher.coming = fetcher.coming or self._request(fetcher, progress)
+        if fetched and not imitate and "guided" in (items := fetched.batches.items):
+            items["guided"] = tf.zeros_like(items["guided"])
         return fetched
 
     def prefetch_targets(self, updates: int) -> None:

@@ -22,7 +22,7 @@ _RECENT_UPDATES = 128
 
 class Outcome(NamedTuple):
     priorities: np.ndarray  # [updates * B]
-    losses: np.ndarray  # [updates]
+    measures: Measures  # each [updates]
     recent_mean: Measures
     recent_max: Measures
 
@@ -45,7 +45,7 @@ class BlockRunner:
         self._updates, self._batch_size = block_updates, agent.batch_size
         with on_the_cpu():  # The measures are there already.
             self._recent = TFDeque(_RECENT_UPDATES, tf.float32, shape=(len(Measures._fields),))
-            self._record = Traced(self._remember, tf.TensorSpec([None, len(Measures._fields)]))
+            self._record = Traced(self._remember, tf.TensorSpec([None, len(Measures._fields)]), small=True)
         self.variables = {
             **{f"online/{name}": variable for name, variable in online.variables.items()},
             **{f"target/{name}": variable for name, variable in step.target.variables.items()},
@@ -68,7 +68,7 @@ class BlockRunner:
         self._run = online.trace(self._each_step, self.signature, targets, index, index)
         # After each round of a loop whose length is an input, a GPU waits for the host.
         self._run_whole = online.trace(self.whole_block, self.signature) if online.on_gpu else None
-        self.copy_to_target = Traced(self._assign_target)
+        self.copy_to_target = Traced(self._assign_target, small=not online.on_gpu)
 
     def compile(self) -> None:
         """Runs every program once, so that no order has to wait for a compiler, and undoes what they did."""
@@ -98,7 +98,7 @@ class BlockRunner:
             results = self._run(block, target_t, np.int32(start), np.int32(stop))
         priorities, measures = (x.numpy()[start:stop] for x in results)
         mean, most = (Measures(*x.numpy().tolist()) for x in self._record(measures))
-        return Outcome(priorities.reshape(-1), measures[:, 0], mean, most)
+        return Outcome(priorities.reshape(-1), Measures(*measures.T), mean, most)
 
     def _each_target_pass(self, block: Block, *span: tf.Tensor) -> tf.Tensor:
         return self._each(lambda _, x: [self.step.target_pass(x)], [self._target_shape], block, *span)[0]

@@ -24,7 +24,10 @@ from raybow.replay.client import Shards
 
 _PUBLISHED = "published/"
 # The online network needs this long to adjust to new bounds before their fit can be judged again.
-_SETTLING_UPDATES = 100
+# One that is set to follow a quick target needs only a few of its periods.
+_SETTLING_UPDATES, _SETTLING_PERIODS = 100, 4
+# Fitting the input scaling to every block would take a tenth of a small network's time.
+_EARLY_BLOCKS, _ADAPTING_PERIOD_BLOCKS = 32, 4
 
 
 class Learner:
@@ -70,9 +73,12 @@ class Learner:
     def connect(self, shards: Shards) -> None:
         self._batches.connect(shards)
 
-    def learn(self, progress: int) -> LearnReport | None:
-        """Advances the loop by one block. `progress` is the transitions inserted so far."""
-        block = self._batches.take(progress)
+    def learn(self, progress: int, imitate: bool = False) -> LearnReport | None:
+        """Advances the loop by one block. `progress` is the transitions inserted so far.
+
+        With `imitate`, it also learns to play a guide's actions.
+        """
+        block = self._batches.take(progress, imitate)
         if block is None:
             return None
         started, before = time.monotonic(), self._updates
@@ -134,9 +140,11 @@ class Learner:
         if self._config.game.kind == "minimax":  # What one seat wins, the other loses.
             r_t = np.concatenate([r_t, -r_t])
         self._returns = np.array([min(self._returns[0], r_t.min()), max(self._returns[1], r_t.max())], float)
-        self._network.adapt(cast(Observations, frames), stacks.reshape(-1, stacks.shape[-1]))
+        blocks = self._updates // self._config.learner.block_updates
+        if blocks < _EARLY_BLOCKS or blocks % _ADAPTING_PERIOD_BLOCKS == 0:
+            self._network.adapt(cast(Observations, frames), stacks.reshape(-1, stacks.shape[-1]))
         if not self._updates:
-            self._fit_support(self._network.head.bounds.numpy() * self._warm, pressure=np.zeros(2))
+            self._fit_support(self._network.head.read_bounds() * self._warm, pressure=np.zeros(2))
             self._runner.copy_to_target()
         period, length = self._config.agent.target_period_updates, self._config.learner.block_updates
         since_copy = (self._updates + length) % period  # at the end of this block
@@ -147,7 +155,9 @@ class Learner:
         while start < length:
             stop = min(length, start + period - self._updates % period)
             self._outcome = self._runner.run(batches, start, stop, None if start else target_t)
-            self._finite({"the loss": self._outcome.losses, "the priorities": self._outcome.priorities})
+            self._finite(
+                {"the loss": self._outcome.measures.loss, "the priorities": self._outcome.priorities}
+            )
             outcomes.append(self._outcome)
             self._updates += stop - start
             start = stop
@@ -158,7 +168,7 @@ class Learner:
         self._average.follow(length, self._updates)
         priorities = np.concatenate([outcome.priorities for outcome in outcomes])
         self._batches.update_priorities(sample, priorities, self._outcome.recent_max.top_priority)
-        return True, np.concatenate([outcome.losses for outcome in outcomes]), None
+        return True, np.concatenate([outcome.measures.loss for outcome in outcomes]), None
 
     def _hand_over(self) -> tuple[bool, float, None]:
         """The eval phase's iteration. The evaluator plays these weights while training goes on."""
@@ -168,12 +178,11 @@ class Learner:
     def _renew_target(self) -> None:
         """New bounds change what the online network's atoms mean, so they come just after a copy."""
         self._runner.copy_to_target()
-        if self._updates - self._fitted_at >= _SETTLING_UPDATES:
-            recent = self._outcome.recent_mean
-            pressure = np.maximum(
-                [recent.clipped_low, recent.clipped_high], [recent.near_low, recent.near_high]
-            )
-            self._fit_support(self._network.head.bounds.numpy(), pressure)
+        settling = min(_SETTLING_UPDATES, _SETTLING_PERIODS * self._config.agent.target_period_updates)
+        if self._updates - self._fitted_at >= settling:
+            # The recent mean alone would still hold the pressure that the last change has relieved.
+            pressure = np.minimum(self._outcome.recent_mean.pressure, self._outcome.measures.pressure)
+            self._fit_support(self._network.head.read_bounds(), pressure)
 
     def _fit_support(self, bounds: np.ndarray, pressure: np.ndarray) -> None:
         shifted = not self._network.architecture.spec.actions.is_table
@@ -183,7 +192,7 @@ class Learner:
 
     def _metrics(self) -> dict[str, float]:
         recent = self._outcome.recent_mean
-        v_min, v_max = self._network.head.bounds.numpy().tolist()
+        v_min, v_max = self._network.head.read_bounds().tolist()
         clipped = recent.clipped_low + recent.clipped_high if self._network.head.clips else 0.0
         return {
             "loss": recent.loss,

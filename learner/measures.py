@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from raybow.learner.rainbow import Loss
@@ -18,6 +19,12 @@ class Measures(NamedTuple):
     clipped_high: float
     near_low: float
     near_high: float
+
+    @property
+    def pressure(self) -> np.ndarray:
+        """`[2]`, on the lower and the upper bound. Of several updates, it is their mean."""
+        shares = np.reshape([self.clipped_low, self.clipped_high, self.near_low, self.near_high], (2, 2, -1))
+        return shares.mean(axis=2).max(axis=0)
 
 
 def measure(loss: Loss, bounds: tf.Tensor) -> tf.Tensor:

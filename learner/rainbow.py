@@ -8,6 +8,7 @@ from raybow.common.networks.heads.base import Distribution, Head
 from raybow.common.networks.network import Network, Outputs
 from raybow.common.transitions import Transitions
 from raybow.learner.losses import LOSSES
+from raybow.learner.losses.imitation import imitation_loss
 from raybow.learner.losses.scalar import huber
 
 # Added to every priority, so that a transition that was fitted once is still seen again.
@@ -48,6 +49,10 @@ class Rainbow(NamedTuple):
         if shift is not None:
             priorities = _error_of_the_shift(online.head, outputs, shift, targets)
             losses += huber(priorities)
+        if tf.is_tensor(x.guided):
+            values = online.readout.choose(online_tm1.head, legal_tm1, x.a_tm1).legal_values
+            space = online.architecture.spec.actions
+            losses += x.guided * imitation_loss(space, values / online.head.unit(), x.a_tm1)
         losses *= weights
         if online_tm1.legality is not None:
             possible = online.readout.possible(legal_tm1.mask)

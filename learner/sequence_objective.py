@@ -51,7 +51,7 @@ class SequenceObjective:
             lambda x: tf.gather(tf.stop_gradient(x), ends), masks, outputs, target_t
         )
         a_tm1 = _flat(items.previous_action[:, 1 : 1 + length])
-        x = Transitions(s_tm1, a_tm1, _flat(r_t), _flat(discount_t), s_t)
+        x = Transitions(s_tm1, a_tm1, _flat(r_t), _flat(discount_t), s_t, *_each(_flat, items.guided))
         loss = rainbow.loss(x, _flat(weights[:, None] * learnt), online_tm1, online_t, target_t)
 
         errors = tf.reshape(loss.priorities, [-1, length]) * learnt

@@ -104,8 +104,11 @@ class Shard:
 
     def load(self, chunks: list[StoredChunk]) -> None:
         for stored in chunks:
-            if self._storage.fits(stored.chunk):  # The shard may have become smaller than an old chunk.
-                self._store(stored)
+            chunk, fields = stored.chunk, self._layout.item.fields
+            if self._storage.fits(chunk):  # The shard may have become smaller than an old chunk.
+                # A resumed run may have gained a field, as with a guide.
+                blank = {name: np.zeros((chunk.size, *f.shape), f.dtype) for name, f in fields.items()}
+                self._store(stored._replace(chunk=chunk._replace(items=blank | chunk.items)))
 
     def _store(self, stored: StoredChunk) -> None:
         storage = self._storage

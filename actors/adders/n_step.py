@@ -38,9 +38,8 @@ class NStepAdder:
             "reward": steps.reward,
             "discount": steps.discount,
             **prefixed(_FRAME, steps.observation),
+            **steps.marks,
         }
-        if steps.learnt is not None:
-            tick["learnt"] = steps.learnt
         copies = 1 if self._ticks else 1 + self._history
         self._ticks += [tick] * copies
         self._finals += [steps.final] * copies
@@ -92,6 +91,8 @@ class NStepAdder:
             "discount_t": discount_t,
             "s_t": s_t.astype(np.int32),
         }
+        if "guided" in window:
+            items["guided"] = window["guided"][start + 1, env].astype(np.float32)
         return Chunk(frames, items)
 
 

@@ -45,9 +45,8 @@ class SequenceAdder:
             "discount": steps.discount,
             "memory": memory,
             **prefixed(_FRAME, steps.observation),
+            **steps.marks,
         }
-        if steps.learnt is not None:
-            tick["learnt"] = steps.learnt
         if not self._ticks:
             self._ticks = {name: np.repeat(x[None], self._room, axis=0) for name, x in tick.items()}
             self._counts = np.full(len(a_tm1), self._history)
@@ -96,8 +95,9 @@ class SequenceAdder:
         first, rewards = window["first"][ticks, column], window["reward"][ticks[:, 1:], column]
         past_burn_in = from_the_start[:, None] | (ticks >= due[:, None])
         learnt = (past_burn_in[:, :-1] & ~first[:, 1:])[:, : agent.sequence_steps]
+        outcomes = ticks[:, 1 : 1 + agent.sequence_steps], column
         if "learnt" in window:
-            learnt &= window["learnt"][ticks[:, 1 : 1 + agent.sequence_steps], column]
+            learnt &= window["learnt"][outcomes]
 
         stacks = stack_ticks(ticks, began[ticks, column], self._stack) * streams + column[..., None]
         used, indices = np.unique(stacks, return_inverse=True)
@@ -110,5 +110,6 @@ class SequenceAdder:
             r_t=rewards.clip(-agent.reward_clip, agent.reward_clip) if agent.reward_clip else rewards,
             discount_t=np.float32(agent.discount) * window["discount"][ticks[:, 1:], column],
             learnt=learnt.astype(np.int32),
+            guided=window["guided"][outcomes].astype(np.float32) if "guided" in window else (),
         )
-        return Chunk(frames, items._asdict())
+        return Chunk(frames, {name: x for name, x in items._asdict().items() if len(x)})

@@ -7,7 +7,7 @@ import numpy as np
 from dm_env import StepType
 
 from raybow.common.specs.action_masks import MaskFormat
-from raybow.common.specs.env_spec import EnvSpec, Observations
+from raybow.common.specs.env_spec import MASK, EnvSpec, Observations
 
 FIRST, MID, LAST = int(StepType.FIRST), int(StepType.MID), int(StepType.LAST)
 
@@ -26,6 +26,7 @@ class Steps(NamedTuple):
     observation: Observations  # [N, *entry.shape], single frames
     final: Observations | None = None  # [rows that are LAST, *entry.shape]
     learnt: np.ndarray | None = None  # bool [N], if some of the transitions that end here are to be left out
+    guided: np.ndarray | None = None  # bool [N], in a run with a guide: it chose the actions that led here
 
     @property
     def moved(self) -> np.ndarray:
@@ -40,6 +41,16 @@ class Steps(NamedTuple):
     def first(self) -> np.ndarray:
         """The rows whose `observation` starts an episode."""
         return self.step_type == FIRST if self.final is None else self.step_type != MID
+
+    @property
+    def marks(self) -> dict[str, np.ndarray]:
+        """`learnt` and `guided`, as far as it has them."""
+        return {name: x for name, x in (("learnt", self.learnt), ("guided", self.guided)) if x is not None}
+
+    def legal(self, masks: MaskFormat) -> np.ndarray:
+        """bool `[N, masks.size]`. Without a mask, all actions are."""
+        shape = len(self.reward), masks.size
+        return self.observation[MASK].reshape(shape) if MASK in self.observation else np.ones(shape, bool)
 
 
 class View(NamedTuple):

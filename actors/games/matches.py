@@ -17,7 +17,6 @@ from raybow.common.batch_policy import Decision
 from raybow.common.config import Config
 from raybow.common.messages import Weights
 from raybow.common.networks.network import Network
-from raybow.common.specs.env_spec import MASK
 from raybow.common.utils import heartbeat
 
 # Two greedy policies would always play the same game. So it opens at random, for up to a third of its moves.
@@ -61,7 +60,6 @@ class Matches:
         self._config, self._envs, self._network, self._opponents = config, envs, network, opponents
         self._seats = len(envs.spec.game.seats)
         self._policy = SeatedPolicy(network, envs.size, self._seats)
-        self._all_legal = np.ones((envs.size, network.mask_format.size), bool)
         self._whole_team = config.game.kind == "team" and not opponents
         self._evaluations = 0
         self._notes = _SeatNotes(EpisodeNotes(config.agent))
@@ -134,7 +132,7 @@ class Matches:
         self, steps: Steps, turns: Turns, active: np.ndarray, episodes: list[_Episode], others: _Others
     ) -> np.ndarray:
         masks, size = self._network.mask_format, self._envs.size
-        legal = steps.observation.get(MASK, self._all_legal).reshape(self._all_legal.shape)
+        legal = steps.legal(self._network.mask_format)
         forced, first, own = np.full((size, *masks.actions.shape), -1), *np.ones((2, size), bool)
         for game in np.flatnonzero(active).tolist():
             episode, turn = episodes[game], turns.each[game]

@@ -72,7 +72,6 @@ class SelfPlay:
         )
         self._playing, self._took_part = np.zeros((2, games, seats), bool)
         self._returns = np.zeros((games, seats))
-        self._all_legal = np.ones((games, network.mask_format.size), bool)
         self._steps: Steps | None = None
         self._turns: Turns
 
@@ -100,7 +99,7 @@ class SelfPlay:
         turns, observation = self._turns, steps.observation
         at = np.arange(self._envs.size), turns.seat
         first = ~self._playing[at]
-        legal = observation.get(MASK, self._all_legal).reshape(self._all_legal.shape)
+        legal = steps.legal(self._network.mask_format)
         forced, learnt = self._exploration.choose(rng, progress, legal, turns, self._playing)
         if self._past:
             forced = self._past.force(rng, steps, turns, first, forced)

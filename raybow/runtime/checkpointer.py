@@ -30,7 +30,7 @@ from raybow.store.transfer import restore_segment, restore_snapshot
 LEAGUE = "league"
 _WAIT_SECONDS = 0.2
 # An actor's unsent steps fit a resumed run only if these are the same.
-_ACTOR_KEYS = ("actors.count", "actors.envs_per_actor", "actors.chunk_steps")
+_ACTOR_KEYS = ("actors.count", "actors.envs_per_actor", "actors.chunk_steps", "guide.policy")
 
 
 class Checkpointer:
@@ -188,5 +188,5 @@ class Checkpointer:
         elif role == "actor" and incarnation == checkpoint.run["counters"]["lives"].get(f"actor-{number}"):
             before, now = flatten(checkpoint.run["config"]), flatten(config.to_dict())
             part = checkpoint.file_of(f"actor-{number}")
-            if part is not None and all(before[key] == now[key] for key in _ACTOR_KEYS):
+            if part is not None and all(before.get(key) == now[key] for key in _ACTOR_KEYS):
                 restore_snapshot(ask, part)

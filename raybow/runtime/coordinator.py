@@ -60,7 +60,10 @@ class Coordinator:
             actor = supervisor.actors[order.actor]
             supervisor.call(actor, ActorRole.act, order.order, then=partial(self._acted, actor, order))
         elif isinstance(order, Learn):
-            supervisor.call(supervisor.learner, LearnerRole.learn, order.progress, then=self._learned)
+            imitate = self._metrics.counters.guide_is_ahead
+            supervisor.call(
+                supervisor.learner, LearnerRole.learn, order.progress, imitate, then=self._learned
+            )
         elif order.begun:
             supervisor.call(supervisor.evaluator, EvaluatorRole.go_on, then=partial(self._evaluated, order))
         elif order.concludes:

@@ -22,7 +22,7 @@ def write(columns, stack=1, chunk_steps=4, **agent):
         )
         if chunk is not None:
             assert chunk.frame_count == len(columns) * (stack - 1 + chunk_steps + writer._agent.n_step)
-            s_tm1, a, r, discount_t, s_t = transitions(chunk)
+            s_tm1, a, r, discount_t, s_t, _ = transitions(chunk)
             rows += zip(s_tm1["x"].tolist(), a, r, discount_t, s_t["x"].tolist(), strict=True)
     return sorted(rows)
 
@@ -113,7 +113,7 @@ def test_streams_that_restart_in_the_step_that_ends_give_the_same_transitions(ti
         adder.restore(state)
         steps = Steps(step_type, np.float32(reward), np.float32(discount), {"x": frame}, final)
         if (chunk := adder.add(action, explored, steps, None)) is not None:
-            s_tm1, *numbers, s_t = transitions(chunk)
+            s_tm1, *numbers, s_t, _ = transitions(chunk)
             rows += zip(s_tm1["x"].tolist(), *numbers, s_t["x"].tolist(), strict=True)
         state = adder.state()
         for e, column in enumerate(columns):

@@ -128,6 +128,21 @@ def test_a_faulty_rule_is_refused_before_training_starts(tmp_path, key, rule, co
     assert not (tmp_path / "config.yaml").exists()
 
 
+def test_a_guide_that_joins_a_resumed_run_is_imitated_while_no_reward_tells_better(tmp_path):
+    raybow.train(env=own("Unpaid"), steps=180, out=tmp_path, inline=True, overrides=QUICK)
+    guide = {"guide.policy": own("right"), "guide.steps": 10**6}
+    run = raybow.resume(tmp_path, steps=1_500, inline=True, overrides=guide)
+    assert run.final["info"]["agreement"] == 1
+
+
+@pytest.mark.learning
+def test_a_guide_is_imitated_with_memory_and_many_parts(tmp_path):
+    settings = QUICK | {"network.memory": 8, "guide.policy": own("right_in_parts"), "guide.steps": 10**6}
+    settings |= {"agent.batch_size": 4, "replay.samples_per_insert": 32.0}
+    run = raybow.train(env=own("UnpaidParts"), steps=2_500, out=tmp_path, inline=True, overrides=settings)
+    assert run.final["info"]["agreement"] > 0.95
+
+
 @pytest.mark.learning
 def test_a_guide_gets_the_agent_to_a_reward_that_chance_never_finds_and_is_overtaken(tmp_path):
     settings = {"guide.policy": own("Fumbler"), "stop.return": 0.9}

@@ -19,7 +19,7 @@ from raybow.replay.shard import Shard
 from raybow.runtime.backend import InlineRemote
 from raybow.settings.resolve import resolve
 from raybow.store.segments import from_segment, to_segment
-from toolbox import config, toy
+from toolbox import config, toy, transition_items
 
 SPEC = EnvSpec.from_dm_env(
     {"screen": specs.Array((40, 40), np.uint8), "speed": specs.Array((), np.float32)}, specs.DiscreteArray(2)
@@ -43,7 +43,7 @@ def screens(numbers):
 def chunk(first):
     numbers, rows = first + np.arange(SIZE + STACK), np.int32(np.arange(SIZE)[:, None] + np.arange(STACK))
     ones = np.ones(SIZE, np.float32)
-    items = Transitions(rows, np.int32(ones), np.float32(numbers[:SIZE]), ones, rows + 1)._asdict()
+    items = transition_items(rows, np.int32(ones), np.float32(numbers[:SIZE]), ones, rows + 1)
     return Chunk({"screen": screens(numbers), "speed": np.float32(numbers)}, items)
 
 

@@ -59,6 +59,25 @@ class Market(Coin):
         return observation, reward + ended * (self.bonus + 100 * self.np_random.random()), ended, cut, info
 
 
+class Unpaid(Coin):
+    """Pays nothing, and counts how often the action was the cue."""
+
+    def reset(self, **options):
+        self.hits = []
+        return super().reset(**options)
+
+    def pay(self, action):
+        self.hits.append(np.mean(action == self.cue))
+        return 0.0
+
+    def step(self, action):
+        return *super().step(action)[:4], {"agreement": np.mean(self.hits)}
+
+
+class UnpaidParts(Unpaid):
+    action_space = spaces.MultiDiscrete([30, 40, 50])
+
+
 class Dial(Coin):
     action_space = spaces.Box(0, 1, (1,))
 
@@ -69,6 +88,10 @@ class Dial(Coin):
 
 def right(observation):
     return int(observation[0])
+
+
+def right_in_parts(observation):
+    return np.full(3, right(observation))
 
 
 def wrong(observation):

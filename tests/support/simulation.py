@@ -182,7 +182,7 @@ class Learner(Process):
 
     policy_weights = published_weights
 
-    def learn(self, progress):
+    def learn(self, progress, imitate):
         if not any(shard.received and not shard.dead for shard in self.shards.values()):
             return None
         config = self.world.config

@@ -63,7 +63,11 @@ def numbered_chunk(first, size):
     rows = np.arange(size, dtype=np.int32)
     frames = {"observation": np.arange(first, first + size + 1)}
     numbers = rows % 2, np.float32(first + rows), np.ones(size, np.float32)
-    return Chunk(frames, Transitions(rows[:, None], *numbers, rows[:, None] + 1)._asdict())
+    return Chunk(frames, transition_items(rows[:, None], *numbers, rows[:, None] + 1))
+
+
+def transition_items(*fields):
+    return dict(zip(transition_spec(config()).fields, fields, strict=True))
 
 
 def transitions(chunk):

@@ -34,6 +34,7 @@ class Counters:
     eval_return: float | None = None
     rating: float | None = None
     baseline_return: float | None = None
+    guide_is_ahead: bool = False  # by the latest actor's report
     lives: dict[str, int] = field(default_factory=dict)  # how many incarnations each worker has had
 
 
@@ -86,6 +87,7 @@ class MetricsRecorder:
         self.counters.env_steps += report.steps
         self.counters.inserted += sum(report.inserted.values())
         self.counters.episodes += len(report.returns)
+        self.counters.guide_is_ahead = report.guide_is_ahead
         self._return_sum += sum(report.returns)
         self._return_count += len(report.returns)
         if report.measures is not None:
