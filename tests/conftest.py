@@ -5,17 +5,13 @@ from hypothesis import settings
 
 from raybow.common.tensorflow.startup import default_variables, import_tensorflow
 
+# These networks are too small to gain from a second thread, or from a compiler that takes half as long again.
+# Workers on Ray, and commands, compile as they do for users.
+with default_variables(XLA_FLAGS="--xla_backend_optimization_level=1"):
+    import_tensorflow(threads=1)
+
 settings.register_profile("repeatable", derandomize=True, database=None, deadline=None)
 settings.load_profile("repeatable")
-
-
-def pytest_configure(config):
-    # Most tests compile for longer than they run. Workers, and the tests of learning, compile as users do.
-    quick = (
-        {} if config.option.markexpr == "learning" else {"XLA_FLAGS": "--xla_backend_optimization_level=1"}
-    )
-    with default_variables(**quick):
-        import_tensorflow(threads=1)  # As in a worker: the networks here are too small for more to help.
 
 
 @pytest.fixture(scope="session", autouse=True)

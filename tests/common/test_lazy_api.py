@@ -2,13 +2,14 @@ import subprocess
 import sys
 
 PROGRAM = """
-import sys
+import os, sys
 from raybow.common.tensorflow.lazy_api import import_lazily
 from raybow.common.tensorflow.startup import import_tensorflow
 import_lazily()
 import_tensorflow()
 import raybow.learner.learner, raybow.actors.actor, raybow.replay.shard
 assert not {"tensorflow.lite", "tensorflow.python.keras", "tensorflow.python.data"} & set(sys.modules)
+assert "TPU_ML_PLATFORM" not in os.environ
 
 # What a user's simulator may do in the same process.
 import tensorflow as tf
