@@ -77,6 +77,7 @@ class Actor:
 
     def act(self, order: ActOrder) -> ActReport:
         started, env_seconds, sending_seconds = time.monotonic(), 0.0, 0.0
+        processor_started = time.process_time()
         self._exploration.share_ladder(order.actors)
         if order.weights is not None:
             self._weights.want(order.weights)
@@ -109,6 +110,7 @@ class Actor:
             env_seconds,
             measures,
             guide_is_ahead,
+            time.process_time() - processor_started,
         )
 
     def snapshot(self) -> Snapshot:

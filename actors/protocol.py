@@ -36,6 +36,7 @@ class ActReport(NamedTuple):
     env_seconds: float  # the part of that spent in the environments
     measures: Measures | None = None  # of those episodes
     guide_is_ahead: bool = False
+    processor_seconds: float = 0.0
 
 
 class Match(NamedTuple):
@@ -102,7 +103,7 @@ class Conclusion(NamedTuple):
 class EvalReport(NamedTuple):
     evaluation: Evaluation | None  # None while episodes are still running
     faults: list[str]
-    busy_seconds: float = 0.0  # of the processor
+    processor_seconds: float = 0.0
     conclusion: Conclusion | None = None
 
 

@@ -78,6 +78,7 @@ class Learner:
 
         With `imitate`, it also learns to play a guide's actions.
         """
+        processor_started = time.process_time()
         block = self._batches.take(progress, imitate)
         if block is None:
             return None
@@ -89,9 +90,15 @@ class Learner:
         if not before or self._updates // period > before // period:
             self._published = self._weights(self._network.saver)
             for_actors = self.published_weights()
-        busy = time.monotonic() - started
+        busy, used = time.monotonic() - started, time.process_time() - processor_started
         return LearnReport(
-            self._updates - before, self._updates, busy, self._metrics(), for_actors, self._for_evaluator
+            self._updates - before,
+            self._updates,
+            busy,
+            self._metrics(),
+            for_actors,
+            self._for_evaluator,
+            used,
         )
 
     def updates(self) -> int:

@@ -16,6 +16,7 @@ class LearnReport(NamedTuple):
     metrics: dict[str, float]
     for_actors: SharedWeights | None
     for_evaluator: SharedWeights | None
+    processor_seconds: float = 0.0
 
 
 class LearnerRole(Protocol):

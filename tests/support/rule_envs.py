@@ -7,9 +7,9 @@ from gymnasium import spaces
 
 
 class Lock(gymnasium.Env):
-    """Each step shows a blurred cue for one of four keys. A wrong one ends it, and the last one pays 1."""
+    """Each step shows a blurred cue for one of four keys. A wrong one jams it; else the last one pays 1."""
 
-    observation_space = spaces.Box(-np.inf, np.inf, (5,))
+    observation_space = spaces.Box(-np.inf, np.inf, (6,))
     action_space = spaces.Discrete(4)
 
     def __init__(self, length=20):
@@ -17,18 +17,18 @@ class Lock(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.time = 0
+        self.time, self.jammed = 0, False
         return self.show(), {}
 
     def step(self, action):
-        right, self.time = action == self.key, self.time + 1
-        opened = bool(right and self.time == self.length)
-        return self.show(), float(opened), opened or not right, False, {"is_success": opened}
+        self.time, self.jammed = self.time + 1, self.jammed or action != self.key
+        opened = self.time == self.length and not self.jammed
+        return self.show(), float(opened), self.time == self.length, False, {"is_success": opened}
 
     def show(self):
         self.key = int(self.np_random.integers(4))
         cue = np.eye(4)[self.key] + self.np_random.uniform(-0.3, 0.3, 4)
-        return np.float32([*cue, self.time])
+        return np.float32([*cue, self.time, self.jammed])
 
 
 class Fumbler:

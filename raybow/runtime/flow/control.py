@@ -87,7 +87,7 @@ class FlowControl:
         actor = self.actors.states[act.actor]
         self.actors.book(actor, -1, -act.order.most_steps)
         actor.chunks = report.chunks
-        self.evaluations.others_worked(report.busy_seconds)
+        self.evaluations.others_worked(report.processor_seconds)
         self._env_steps += report.steps
         # While the learner has work, the actors' orders are few, and long ones would only have older weights.
         chunk_size, limiter = self._config.actors.chunk_size, self.limiter
@@ -123,7 +123,7 @@ class FlowControl:
         if report is None:
             return
         self.limiter.sampled(self._config.block_size)
-        self.evaluations.others_worked(report.busy_seconds)
+        self.evaluations.others_worked(report.processor_seconds)
         self.updates = report.total_updates
         self._most_updates = max(self._most_updates, self.updates)
         self._weights = report.for_actors or self._weights

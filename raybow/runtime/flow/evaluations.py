@@ -52,6 +52,7 @@ class Evaluations:
         self._queued, self._concluding = Evaluate(weights, env_steps, True, concludes=True), True
 
     def others_worked(self, seconds: float) -> None:
+        """In processor time, since on a crowded machine they are busy for much longer."""
         if self._time_share is not None:
             self._allowance += seconds * self._time_share / (1 - self._time_share)
 
@@ -65,7 +66,7 @@ class Evaluations:
         """No report means that the weights have died with their learner."""
         self._evaluator_is_free = True
         if report is not None and self._playing is not None:
-            self._allowance -= report.busy_seconds
+            self._allowance -= report.processor_seconds
             if report.conclusion is not None:
                 self.concluded, self._playing = True, None
                 return
