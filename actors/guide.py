@@ -12,9 +12,12 @@ _GUIDED_SHARE, _SHARE_PLAYED_WHOLE = 0.75, 0.4
 # Of the episodes that it leaves to the agent, these have no random action, to show what the policy can do.
 _GREEDY_SHARE = 0.5
 _REMEMBERED = {"guide": 32, "lengths": 32, "agent": 32, "greedy": 8}
-_LEAST_EPISODES = 8
+_LEAST_EPISODES = 6
 _UNENDING = 2**62
-_CLEAR_LEAD = 1.5  # standard errors
+# In deviations of the agent's returns. So while the agent finds no reward, any that the guide finds counts.
+_CLEAR_LEAD = 0.5
+# Of its share, and of the greedy episodes, what is left to keep the comparison going without a clear lead.
+_WHEN_LEVEL = 0.1
 
 
 class Guide:
@@ -40,15 +43,13 @@ class Guide:
 
     def choose(self, rng: np.random.Generator, progress: int, steps: Steps, forced: np.ndarray) -> np.ndarray:
         if (first := steps.first).any():
-            left = max(0, 1 - progress / self._last_step)
+            left = max(0, 1 - progress / self._last_step) * (_WHEN_LEVEL if self._level else 1)
             share = 0 if self._behind else _GUIDED_SHARE * left
             count, lengths = first.sum(), self._latest["lengths"]
             partly = 1 + (max(lengths, default=0) * rng.random(count)).astype(np.int64)
             steps_led = np.where((rng.random(count) < _SHARE_PLAYED_WHOLE) | (not lengths), _UNENDING, partly)
             self._leads_for[first] = steps_led * (rng.random(count) < share)
-            self._greedy[first] = (self._leads_for[first] == 0) & (
-                rng.random(count) < _GREEDY_SHARE * left * (1 - _GUIDED_SHARE * self._behind)
-            )
+            self._greedy[first] = (self._leads_for[first] == 0) & (rng.random(count) < _GREEDY_SHARE * left)
             self._lengths[first], self._returns[first] = 0, 0
         forced = forced.copy()
         forced[self._greedy] = -1
@@ -83,9 +84,7 @@ class Guide:
     def _compare(self) -> None:
         guide, _, *own = map(np.array, self._latest.values())
         leads = [
-            (guide.mean() - x.mean(), np.hypot(guide.std() / len(guide) ** 0.5, x.std() / len(x) ** 0.5))
-            for x in own
-            if min(len(guide), len(x)) >= _LEAST_EPISODES
+            (guide.mean() - x.mean(), x.std()) for x in own if min(len(guide), len(x)) >= _LEAST_EPISODES
         ]
         self._behind = any(lead < 0 for lead, _ in leads)
-        self._level = any(lead < _CLEAR_LEAD * error for lead, error in leads)
+        self._level = any(lead < _CLEAR_LEAD * deviation for lead, deviation in leads)

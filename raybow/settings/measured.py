@@ -20,6 +20,7 @@ _VECTOR_SAMPLE_SECONDS, _BOARD_SAMPLE_SECONDS = 1.5e-5, 6e-5
 _MOST_SAMPLES_PER_INSERT = 128.0
 _FAST_STEP_SECONDS, _MANY_STREAMS = 5e-6, 256
 _LEAST_CHUNK_SIZE = 64
+_EVALUATION_SHARE = 0.15  # With the last evaluation and the last figure, that stays under a fifth.
 
 
 def measured_defaults(
@@ -44,7 +45,7 @@ def _choices(
 ) -> Iterator[Choice]:
     if timed and "eval.period_steps" not in given:
         # A league's generations are its evaluations, so a game keeps their period.
-        yield "", {"eval.time_share": 0.2} | ({} if spec.game else {"eval.period_steps": 500})
+        yield "", {"eval.time_share": _EVALUATION_SHARE} | ({} if spec.game else {"eval.period_steps": 500})
     if spec.game:
         return
     if found.is_maze:
