@@ -7,9 +7,12 @@ from gymnasium import spaces
 
 
 class Lock(gymnasium.Env):
-    """Each step shows a blurred cue for one of four keys. A wrong one jams it; else the last one pays 1."""
+    """Each step shows a blurred cue for one of four keys. A wrong one jams it; else the last one pays 1.
 
-    observation_space = spaces.Box(-np.inf, np.inf, (6,))
+    Twelve further sensors show noise, so a search for what is new gets nowhere either.
+    """
+
+    observation_space = spaces.Box(-np.inf, np.inf, (18,))
     action_space = spaces.Discrete(4)
 
     def __init__(self, length=20):
@@ -28,7 +31,7 @@ class Lock(gymnasium.Env):
     def show(self):
         self.key = int(self.np_random.integers(4))
         cue = np.eye(4)[self.key] + self.np_random.uniform(-0.3, 0.3, 4)
-        return np.float32([*cue, self.time, self.jammed])
+        return np.float32([*cue, self.time, self.jammed, *self.np_random.normal(size=12)])
 
 
 class Fumbler:
