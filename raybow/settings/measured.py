@@ -20,7 +20,7 @@ _VECTOR_SAMPLE_SECONDS, _BOARD_SAMPLE_SECONDS = 1.5e-5, 6e-5
 _MOST_SAMPLES_PER_INSERT = 128.0
 _FAST_STEP_SECONDS, _MANY_STREAMS = 5e-6, 256
 _LEAST_CHUNK_SIZE = 64
-_EVALUATION_SHARE = 0.15  # With the last evaluation and the last figure, that stays under a fifth.
+_EVALUATION_SHARE = 0.15  # It leaves room, within a fifth, for the last evaluation and the last figure.
 
 
 def measured_defaults(
