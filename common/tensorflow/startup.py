@@ -17,8 +17,6 @@ from raybow.common.tensorflow.cache import program_folder
 # TensorFlow imports this module, and with it all of Keras, unless that fails. Only a user's own torso
 # needs Keras, and it is a third of the time that a worker takes to start.
 _EAGER_KERAS = "keras.src.optimizers"
-# A lazy import would get to this package later, when nothing takes its environment variables back.
-_SETS_VARIABLES = "tensorflow.python.tpu"
 _QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3"}
 
 
@@ -103,6 +101,6 @@ def import_tensorflow(threads: int | None = None, *, onednn: bool = False, start
         undo.callback(sys.setdlopenflags, sys.getdlopenflags())
         sys.setdlopenflags(os.RTLD_LAZY)  # Few of its symbols are ever called, and binding all takes 0.3 s.
         importlib.import_module("tensorflow")
-        importlib.import_module(_SETS_VARIABLES)
+        importlib.import_module("raybow.common.tensorflow.internals")  # Part of it sets variables too.
         if start:
             start_tensorflow(threads)

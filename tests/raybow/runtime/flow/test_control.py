@@ -125,7 +125,7 @@ def test_all_leases_together_fit_the_share_of_the_replay_that_the_actors_may_be_
 
 def scored(score):
     return EvalReport(
-        Evaluation(None, Verdict(Played([score], 0, None), score, score >= 5)), [], busy_seconds=2
+        Evaluation(None, Verdict(Played([score], 0, None), score, score >= 5)), [], processor_seconds=2
     )
 
 
