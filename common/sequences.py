@@ -24,7 +24,7 @@ class Sequences(NamedTuple):
 
     @classmethod
     def of(cls, sample: Arrays) -> Self:
-        return cls(under("s/", sample), *(sample.get(name, ()) for name in cls._fields[1:]))
+        return cls(under("s/", sample), **{name: sample[name] for name in cls._fields[1:] if name in sample})
 
 
 def sequence_spec(config: Config, action_shape: tuple[int, ...] = ()) -> ItemSpec:

@@ -104,10 +104,14 @@ class Shard:
 
     def load(self, chunks: list[StoredChunk]) -> None:
         for stored in chunks:
-            chunk, fields = stored.chunk, self._layout.item.fields
+            chunk = stored.chunk
             if self._storage.fits(chunk):  # The shard may have become smaller than an old chunk.
                 # A resumed run may have gained a field, as with a guide.
-                blank = {name: np.zeros((chunk.size, *f.shape), f.dtype) for name, f in fields.items()}
+                blank = {
+                    name: np.zeros((chunk.size, *field.shape), field.dtype)
+                    for name, field in self._layout.item.fields.items()
+                    if name not in chunk.items
+                }
                 self._store(stored._replace(chunk=chunk._replace(items=blank | chunk.items)))
 
     def _store(self, stored: StoredChunk) -> None:

@@ -132,7 +132,7 @@ class Matches:
         self, steps: Steps, turns: Turns, active: np.ndarray, episodes: list[_Episode], others: _Others
     ) -> np.ndarray:
         masks, size = self._network.mask_format, self._envs.size
-        legal = steps.legal(self._network.mask_format)
+        legal = steps.legal(masks)
         forced, first, own = np.full((size, *masks.actions.shape), -1), *np.ones((2, size), bool)
         for game in np.flatnonzero(active).tolist():
             episode, turn = episodes[game], turns.each[game]

@@ -1,4 +1,4 @@
-"""Has TensorFlow's public namespaces import each name at its first use, which halves the time of its import.
+"""Has TensorFlow's public namespaces import each name at its first use, which saves about a second.
 
 They are generated files of `from ... import ...` lines. Between them they import all of TensorFlow, with
 TPU, Lite, the old Keras and SciPy, and a worker uses a third of those modules.
