@@ -4,7 +4,7 @@ They are generated files of `from ... import ...` lines. Between them they impor
 TPU, Lite, the old Keras and SciPy, and a worker uses a third of those modules.
 """
 
-import importlib
+import importlib.util  # TensorFlow uses it, and leaves its import to a module that is now skipped.
 import re
 import sys
 from collections.abc import Sequence

@@ -1,5 +1,8 @@
+import os
 import subprocess
 import sys
+
+from toolbox import ROOT
 
 PROGRAM = """
 import os, sys
@@ -27,5 +30,8 @@ assert tape.gradient(y, x) == -0.25
 
 
 def test_a_worker_leaves_most_of_tensorflow_out_until_somebody_uses_it():
-    done = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True)
+    # Without the .pth files of a checkout's environment, which import modules that a user's does not.
+    path = {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
+    command = [sys.executable, "-S", "-c", PROGRAM]
+    done = subprocess.run(command, env=os.environ | path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

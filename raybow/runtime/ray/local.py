@@ -41,7 +41,6 @@ def private_ray(logs: Path, *, gpus: int | None, object_store_bytes: int, worker
         _running.append(reaper)
         stack.callback(_running.remove, reaper)
         stack.callback(reaper.stop)
-        reaper.log_to(folder)
 
         import_ray()
         import ray
@@ -52,10 +51,13 @@ def private_ray(logs: Path, *, gpus: int | None, object_store_bytes: int, worker
         stack.callback(tokens.reset_cache)
         stack.callback(ray.shutdown)
         try:
+            reaper.log_to(folder)
             with ray_variables({**VARIABLES, "RAY_AUTH_TOKEN": secrets.token_hex(32)}):
                 _start(reaper, scratch, folder, gpus, object_store_bytes, workers, forks)
         except Exception as error:
-            raise RunError(f"Ray did not start: {error}\nIts logs are in {folder}.") from error
+            raise RunError(
+                f"Ray did not start: {reaper.crash() or error}\nIts logs are in {folder}."
+            ) from error
         yield
 
 

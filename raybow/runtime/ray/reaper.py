@@ -40,21 +40,29 @@ class Reaper:
         # It inherits this mask, and drops whatever arrived meanwhile.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
         try:
-            with (scratch / _OUTPUT).open("ab") as log:
-                self.process = subprocess.Popen(
-                    [sys.executable, "-P", __file__, str(os.getpid()), str(scratch)],
-                    stdin=subprocess.PIPE,
-                    stdout=log,
-                    stderr=log,
-                    bufsize=0,
-                    start_new_session=True,
-                )
+            self._output = (scratch / _OUTPUT).open(
+                "a+", errors="replace"
+            )  # Held open, it outlasts `scratch`.
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", __file__, str(os.getpid()), str(scratch)],
+                stdin=subprocess.PIPE,
+                stdout=self._output,
+                stderr=self._output,
+                bufsize=0,
+                start_new_session=True,
+            )
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def log_to(self, logs: Path) -> None:
         """It may have started before the run had a directory."""
         (self._scratch / _LOGS).symlink_to(logs)
+
+    def crash(self) -> str:
+        """The last Python traceback of a process below it, if there is one."""
+        self._output.seek(0)
+        _, heading, rest = self._output.read().rpartition("Traceback (most recent call last):")
+        return heading and heading + rest
 
     def spawn(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
         """Starts a process below the reaper. If that process ends, everything does."""
@@ -69,6 +77,7 @@ class Reaper:
             self.process.wait(_KILL_SECONDS + 2)
         assert self.process.stdin is not None
         self.process.stdin.close()
+        self._output.close()
         shutil.rmtree(self._scratch, ignore_errors=True)  # In case the reaper itself was killed.
 
     def _send(self, line: str) -> None:

@@ -377,6 +377,26 @@ def test_the_death_of_ray_itself_is_reported_and_the_process_can_start_another(s
     assert driver.finish() == QUIET_SUCCESS
 
 
+@linux_only
+def test_a_fork_server_that_dies_before_ray_starts_gives_its_traceback(start: Start, tmp_path: Path) -> None:
+    (tmp_path / "tensorflow.py").write_text("raise ImportError('a broken installation')")
+    driver = start(
+        f"""
+        from raybow.common.errors import RunError
+        from raybow.runtime.ray import head_start
+        sys.path.insert(0, {str(tmp_path)!r})
+        with head_start.head_start(True):
+            head_start._waiting[0].reaper.process.wait()
+            try:
+                session().__enter__()
+            except RunError as error:
+                say(str(error))
+        """
+    )
+    assert "ImportError: a broken installation" in driver.hear()
+    assert driver.finish() == QUIET_SUCCESS
+
+
 def test_an_address_joins_a_cluster_and_no_address_does_not(start: Start) -> None:
     head = start(
         """
