@@ -5,7 +5,6 @@ from collections import deque
 import numpy as np
 
 from raybow.common.messages import Arrays
-from raybow.common.specs.env_spec import MASK, Observations
 
 _CELLS = 2**22  # of the table: observations times actions. Those that collide share their figures.
 _DISCOUNT, _RATE = 0.95, 0.7
@@ -36,9 +35,8 @@ class Novelty:
         """Whether a row stands for a region, which takes several steps to cross."""
         return bool(np.any(self._scale != 1))
 
-    def places(self, observation: Observations) -> np.ndarray:
-        """Each stream's row of the table."""
-        x = np.concatenate([v.reshape(len(v), -1) for k, v in observation.items() if k != MASK], axis=1)
+    def places(self, x: np.ndarray) -> np.ndarray:
+        """Each stream's row of the table, from its flattened observation."""
         if not self._factors.size:
             self._factors = (
                 np.random.default_rng(0).integers(2**63, size=(x.shape[1],), dtype=np.uint64) * 2 + 1

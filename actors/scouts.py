@@ -3,10 +3,12 @@
 import numpy as np
 
 from raybow.actors.envs.protocol import Steps
+from raybow.actors.linear_policies import LinearPolicies
 from raybow.actors.novelty import Novelty
 from raybow.common.config import ExplorationConfig
 from raybow.common.messages import Arrays
 from raybow.common.specs.action_masks import MaskFormat
+from raybow.common.specs.env_spec import MASK
 
 # Costs of so many sizes tell better from worse by themselves.
 _INFORMATIVE_REWARDS = 8
@@ -34,6 +36,7 @@ class Scouts:
         self._rewards: set[float] = set()
         self._places = np.zeros(envs, np.uint64)
         self._held, self._steps_left = np.zeros(envs, int), np.zeros(envs, int)
+        self._linear: LinearPolicies | None = None
 
     def choose(self, rng: np.random.Generator, legal: np.ndarray, forced: np.ndarray) -> np.ndarray:
         """Puts their actions in the place of those that exploration has `forced`."""
@@ -47,6 +50,9 @@ class Scouts:
         )
         best = self._novelty.best(rng, self._places, legal, self._held)
         best = np.where(self._crossing & self._masks.allows(legal, self._previous), self._previous, best)
+        # Not before the table has its scale, which their wide swings would make too coarse.
+        if self._linear is not None and self._novelty.coarse:
+            best = np.where(self._linear.playing, self._linear.best(legal), best)
         actions = np.where(rng.random(envs) < _RANDOM_SHARE, self._held, best)
         return np.where(self._scouting, actions, forced).astype(np.int32)
 
@@ -54,14 +60,19 @@ class Scouts:
         if self._novelty is None:
             return
         moved, over, first = steps.moved, steps.ended & (steps.discount == 0), steps.first
-        self.finds += int((((steps.reward > 0) | (over & self._all_costs)) & ~self._scouting).sum())
+        found = (steps.reward > 0) | (over & self._all_costs)
+        self.finds += int((found & ~self._scouting).sum())
         self._all_costs = first | (self._all_costs & (steps.reward < 0))
         self._rewards.update(steps.reward.tolist())
         exhausted = self._novelty.steps_without_news > _MOST_STEPS_WITHOUT_NEWS
         if self.finds >= self._enough or len(self._rewards) > _INFORMATIVE_REWARDS or exhausted:
-            self._novelty = None
+            self._novelty = self._linear = None
             return
-        before, self._places = self._places, self._novelty.places(steps.observation)
+        entries = [v.reshape(len(v), -1) for name, v in steps.observation.items() if name != MASK]
+        x = np.concatenate(entries, axis=1)
+        if self._linear is None and LinearPolicies.fit(self._masks.size, x):
+            self._linear = LinearPolicies(len(x), self._masks.size, x.shape[1])
+        before, self._places = self._places, self._novelty.places(x)
         self._previous = actions
         self._crossing = self._novelty.coarse & (self._places == before) & ~first & ~steps.ended
         moved &= ~self._crossing
@@ -70,6 +81,9 @@ class Scouts:
         if first.any():
             share = self._share * (1 - self.finds / self._enough)
             self._scouting[first] = rng.random(first.sum()) < share
+        if self._linear is not None:
+            self._linear.observe(x, found)
+            self._linear.begin(rng, first, self._scouting)
 
     def state(self) -> Arrays:
         if self._novelty is None:
