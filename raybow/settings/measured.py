@@ -20,7 +20,9 @@ _VECTOR_SAMPLE_SECONDS, _BOARD_SAMPLE_SECONDS = 1.5e-5, 6e-5
 _MOST_SAMPLES_PER_INSERT = 128.0
 _FAST_STEP_SECONDS, _MANY_STREAMS = 5e-6, 256
 _LEAST_CHUNK_SIZE = 64
-_EVALUATION_SHARE = 0.15  # It leaves room, within a fifth, for the last evaluation and the last figure.
+# They leave room, within a fifth, for the last evaluation and the last figure. With `stop.return`, a run ends
+# the sooner the more often it looks.
+_EVALUATION_SHARE, _EVALUATION_SHARE_WITH_A_TARGET = 0.1, 0.15
 
 
 def measured_defaults(
@@ -44,8 +46,9 @@ def _choices(
     found: Survey, spec: EnvSpec, value: Callable[[str], Any], given: Settings, timed: bool
 ) -> Iterator[Choice]:
     if timed and "eval.period_steps" not in given:
+        share = _EVALUATION_SHARE if value("stop.return") is None else _EVALUATION_SHARE_WITH_A_TARGET
         # A league's generations are its evaluations, so a game keeps their period.
-        yield "", {"eval.time_share": _EVALUATION_SHARE} | ({} if spec.game else {"eval.period_steps": 500})
+        yield "", {"eval.time_share": share} | ({} if spec.game else {"eval.period_steps": 500})
     if spec.game:
         return
     if found.is_maze:

@@ -145,7 +145,8 @@ def test_a_slow_simulator_gets_more_updates_unless_the_run_is_repeatable_or_the_
     assert [plan.config.replay.samples_per_insert for plan in (timed, inline, given)] == [128, 16, 3]
     assert any("steps/s: replay.samples_per_insert=128" in note for note in timed.notes)
     assert not any("samples_per_insert" in note for note in given.notes)
-    assert (timed.config.eval.time_share, inline.config.eval.time_share) == (0.15, None)
+    aiming = resolve(None, "CartPole-v1", {"stop.return": 475})
+    assert [plan.config.eval.time_share for plan in (timed, aiming, inline)] == [0.1, 0.15, None]
 
 
 def test_a_board_whose_samples_cost_more_needs_a_slower_simulator_for_more_updates():
