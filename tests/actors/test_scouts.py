@@ -9,7 +9,7 @@ from toolbox import config
 
 
 def scout(env, steps, share=1.0, **settings):
-    """Returns the rewards above 0, or the ends of episodes that cost, and the share of the last steps that scouts chose."""
+    """Returns the finds, and the share of the last steps that scouts chose."""
     plan, rng, finds, chosen = resolve(None, env, settings), np.random.default_rng(0), 0, []
     envs, masks = make_batch(plan.source, plan.spec, range(8), 0, False), plan.spec.mask_format()
     scouts = Scouts(config(exploration__scout_share=share).exploration, masks, 8)
