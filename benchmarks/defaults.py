@@ -58,7 +58,7 @@ def slow(seed: int, flags: str) -> None:
 def share(seed: int, flags: str) -> None:
     for env in ("CartPole-v1", "LunarLander-v3", "Blackjack-v1"):
         seconds, evaluator = {}, None
-        with train(f"--env {env} --steps 100000 --seed {seed} {flags}") as run:
+        with train(f"--env {env} --seed {seed} {flags}") as run:
             while run.going():
                 for process in family(run.process):
                     with contextlib.suppress(psutil.Error):
