@@ -13,8 +13,7 @@ _SHARE, _EPISODES_PER_FIND = 0.75, 12
 class LinearPolicies:
     """One for each stream, drawn anew for each episode.
 
-    Feedback from the state can drive a system far, as a swing is pumped, where random actions cancel out
-    (Oller et al., 2020).
+    Feedback from the state can drive a system far, as a swing is pumped, where random actions cancel out.
     """
 
     def __init__(self, streams: int, actions: int, features: int) -> None:
