@@ -24,6 +24,18 @@ def make(folder):
     Path(folder, str(os.getpid())).write_text(f"{__file__} {os.environ.get('CUDA_VISIBLE_DEVICES')}")
     return toy_envs.Signpost()
 """
+RULE = """
+import os
+from pathlib import Path
+
+
+class Left:
+    def __init__(self):
+        Path(FOLDER, f"rule-{os.getpid()}").write_text(__file__)
+
+    def __call__(self, observation):
+        return 0
+"""
 
 
 @pytest.fixture
@@ -36,6 +48,7 @@ def train(cluster, tmp_path, name, settings, **variables):
     simulator = tmp_path / "sim"
     simulator.mkdir(exist_ok=True)
     (simulator / "sim.py").write_text(SIMULATOR)
+    (simulator / "rule.py").write_text(RULE.replace("FOLDER", repr(str(tmp_path))))
     shutil.copy(ROOT / "tests/support/toy_envs.py", simulator)
     out, settings = tmp_path / name, SMALL | {"env.kwargs.folder": str(tmp_path), "steps": 10**9} | settings
     words = ["train", "--env", "sim.py:make", "--address", cluster.address, "--out", out, *flags(settings)]
@@ -50,6 +63,7 @@ def test_a_run_follows_the_nodes_as_they_come_and_go(cluster, tmp_path):
     head, _ = cluster.add(num_cpus=1)
     gpu_node, gpu_raylet = cluster.add(num_cpus=3, num_gpus=1)
     settings = {"actors.count": 2, "actors.resources": {"licence": 0.5}, "checkpoint.period_seconds": 1}
+    settings |= {"guide.policy": "rule.py:Left", "eval.baseline": "rule.py:Left"}
     first, _ = cluster.add(num_cpus=2, resources={"licence": 1})  # The evaluator takes one half.
     with train(
         cluster, tmp_path, "run", settings | {"eval.period_steps": 1_000, "cluster.autoscale": True}
@@ -62,7 +76,8 @@ def test_a_run_follows_the_nodes_as_they_come_and_go(cluster, tmp_path):
             assert worker["gpus"] == (worker["role"] == "learner")
             if worker["role"] == "actor":
                 file, _ = (tmp_path / str(worker["pid"])).read_text().split(" ")
-                assert not Path(file).is_relative_to(tmp_path)  # It has loaded the copy that it was sent.
+                for loaded in (file, (tmp_path / f"rule-{worker['pid']}").read_text()):
+                    assert not Path(loaded).is_relative_to(tmp_path)  # It is the copy that it was sent.
 
         wait_for(lambda: cluster.demands() == [{"CPU": 1, "licence": 0.5}])
         late, late_raylet = cluster.add(num_cpus=1, resources={"licence": 1})
@@ -81,7 +96,7 @@ def test_a_run_follows_the_nodes_as_they_come_and_go(cluster, tmp_path):
     assert command.output.count("is lost") == 2
     assert status(tmp_path / "run")["restarts"] == 3
     last = metrics(tmp_path / "run", "eval")[-1]
-    assert last["eval_return"] == 10
+    assert (last["eval_return"], last["baseline_return"]) == (10, 5)
     assert last["policy_updates"] > 500
 
 
