@@ -68,6 +68,8 @@ class EnvConfig(Section):
     """How many of the latest observations the network sees. Atari games get 4."""
     ignore: Annotated[tuple[str, ...], BeforeValidator(_names)] = ()
     """Observation entries to leave out, such as `[mission, camera.depth]`. `action_mask` drops any mask."""
+    mask: str = "auto"
+    """The observation's entry that marks the legal actions, or `none`. `auto` goes by names and values."""
 
 
 class AgentConfig(Section):
@@ -93,8 +95,6 @@ class AgentConfig(Section):
     """The highest return that the network can predict. `auto` follows the returns seen."""
     head: Literal["categorical", "quantile", "scalar"] = "categorical"
     """What is learnt of the return: a `categorical` distribution, its `quantile`s, or its mean (`scalar`)."""
-    distributional: bool = True
-    """Off is the same as `agent.head=scalar`."""
     double: bool = True
     """The online network picks the target's action."""
     dueling: bool = True
@@ -118,15 +118,9 @@ class AgentConfig(Section):
     reward_clip: Positive | None = None
     """Learn from rewards clipped to plus or minus this. Reported returns stay unclipped."""
 
-    @property
-    def head_kind(self) -> str:
-        return self.head if self.distributional else "scalar"
-
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.head not in ("categorical", self.head_kind):
-            raise ValueError(f"agent.head={self.head} cannot go with agent.distributional=false")
-        if self.atoms < 2 and self.head_kind == "categorical":
+        if self.atoms < 2 and self.head == "categorical":
             raise ValueError("agent.atoms must be 2 or more, unless agent.head is scalar or quantile")
         if self.v_min != "auto" and self.v_max != "auto" and self.v_min >= self.v_max:
             raise ValueError(f"agent.v_min ({self.v_min}) must be below agent.v_max ({self.v_max})")

@@ -19,6 +19,7 @@ from raybow.runtime.league import League
 from raybow.runtime.roles import Role
 from raybow.runtime.supervision.worker import Worker
 from raybow.settings.keys import flatten
+from raybow.settings.migration import migrated_settings
 from raybow.settings.resolve import Plan
 from raybow.store.checkpoint import Checkpoint
 from raybow.store.checkpoints import Checkpoints
@@ -186,7 +187,7 @@ class Checkpointer:
             for segment, members in checkpoint.segments_of(number, config.replay.shards):
                 restore_segment(ask, segment, members)
         elif role == "actor" and incarnation == checkpoint.run["counters"]["lives"].get(f"actor-{number}"):
-            before, now = flatten(checkpoint.run["config"]), flatten(config.to_dict())
+            before, now = migrated_settings(checkpoint.run["config"]), flatten(config.to_dict())
             part = checkpoint.file_of(f"actor-{number}")
             if part is not None and all(before.get(key) == now[key] for key in _ACTOR_KEYS):
                 restore_snapshot(ask, part)

@@ -37,10 +37,7 @@ def require_memory(config: Config, needed: int) -> None:
 
 def require_resumable(stored: dict, config: Config) -> None:
     """`stored` is the config that the checkpoint was made with."""
-    before, now = (
-        flatten(each.to_dict()) | {"agent.head": each.agent.head_kind}
-        for each in (to_config(migrated_settings(flatten(stored))), config)
-    )
+    before, now = (flatten(each.to_dict()) for each in (to_config(migrated_settings(stored)), config))
     for key in SHAPING_KEYS:
         moved_file = key == "network.torso" and ":" in before[key] and ":" in now[key]
         if before[key] != now[key] and not moved_file:

@@ -27,6 +27,11 @@ FIELDS = dict(_fields(Config, ""))
 _SECTIONS = {key.partition(".")[0] for key in FIELDS if "." in key}
 
 
+def value_of(key: str, settings: Settings) -> Any:
+    """The key's value in these settings, or else its default."""
+    return settings.get(key, FIELDS[key].default)
+
+
 def flatten(nested: Mapping[Any, Any]) -> Settings:
     """Accepts sections, dotted keys or a mix. An unknown key is an error, and so is one given twice."""
     settings: Settings = {}

@@ -7,7 +7,7 @@ from typing import Any
 from raybow.actors.envs.survey import Survey
 from raybow.common.networks.architecture import as_image, natural_torso
 from raybow.common.specs.env_spec import EnvSpec
-from raybow.settings.keys import FIELDS, Settings
+from raybow.settings.keys import Settings, value_of
 from raybow.settings.presets import BOARDS, MAZES, SHORT_EPISODES, VECTORS
 
 Choice = tuple[str, Settings]
@@ -33,7 +33,7 @@ def measured_defaults(
     notes = []
 
     def value(key: str) -> Any:
-        return (defaults | chosen | given).get(key, FIELDS[key].default)
+        return value_of(key, defaults | chosen | given)
 
     for reason, settings in _choices(found, spec, value, given, timed):
         chosen.update(settings)

@@ -1,6 +1,5 @@
 """Layers defaults, a preset or file, and overrides into the `Plan` of a run."""
 
-import difflib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -14,23 +13,22 @@ from raybow.common.networks.architecture import Architecture
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.common.utils.user_code import absolute_reference, forget_edited_modules
 from raybow.replay.layout import Layout
-from raybow.settings import yaml_text
 from raybow.settings.environment import held_out, require_same_spec, stored_form, surveyed, warnings_of
 from raybow.settings.games import game_defaults, game_settings
-from raybow.settings.keys import FIELDS, Settings, flatten, to_config
+from raybow.settings.keys import Settings, flatten, to_config, value_of
 from raybow.settings.measured import measured_defaults
 from raybow.settings.migration import migrated_settings
-from raybow.settings.players import BUILT_IN_PLAYERS, PLAYER_KEYS, Named, absolute_player, read_player
+from raybow.settings.players import PLAYER_KEYS, Named, absolute_player, read_player
 from raybow.settings.presets import AUTOSCALED, ONLY_FOR_ITS_OWN_ENV, PRESETS, defaults_for
+from raybow.settings.recipes import read_recipe
 from raybow.settings.sequences import memory_defaults
+from raybow.settings.sizes import within_memory
 from raybow.store.locations import for_reading, is_uri
 from raybow.store.policies import read_policy
 
 Env = str | Callable[..., Any]
 
 _PYTHON_OBJECT = "<python> "
-_DEFAULT_REPLAY_BYTES = 4 * 2**30
-_DEFAULT_BLOCK_BYTES = 32 * 2**20
 # These fit any other value, and stand in for those that the environment will decide.
 _LENIENT = {
     "replay.capacity": 2**40,
@@ -92,7 +90,7 @@ def resolve(
         resumed: The `config` and `spec` of a checkpoint, if the run goes on from one.
         processes: In how many the run's environments will live. With many, none is made in this one.
     """
-    preset, given = _read_recipe(recipe)
+    preset, given = read_recipe(recipe)
     given = override(given, flatten(overrides))
     if env is not None:
         given["env.id"] = (
@@ -129,12 +127,12 @@ def resolve(
     if not preset:
         measured, further_notes = measured_defaults(found, spec, defaults, given, timed=processes != "one")
         defaults, notes = defaults | measured, notes + further_notes
-        defaults |= _within_memory(defaults, draft, spec, given)
+        defaults |= within_memory(defaults, draft, spec, given)
     if earlier:  # It may have been made under other defaults.
         defaults["agent.noisy_hidden"] = earlier.noisy_hidden
         defaults |= {} if earlier.head == "scalar" else {"agent.atoms": earlier.atoms}
     roomy = to_config(defaults | {"actors.chunk_steps": 1} | given)
-    usual = _value("actors.chunk_steps", defaults)
+    usual = value_of("actors.chunk_steps", defaults)
     fitting = max(1, min(usual, roomy.replay.shard_capacity // (4 * roomy.actors.envs_per_actor)))
     config = to_config(defaults | {"actors.chunk_steps": fitting} | given)
     architecture = Architecture.of(config, spec)
@@ -179,7 +177,7 @@ def _read_environment(
     revision: int = draft.network.revision
     if resumed and stored:
         require_same_spec(stored, found.spec, "the stored run")
-        spec, revision = stored, migrated_settings(flatten(resumed["config"]))["network.revision"]
+        spec, revision = stored, migrated_settings(resumed["config"])["network.revision"]
     elif earlier:
         require_same_spec(earlier.spec, found.spec, f"the policy in {given['warm_start']} (warm_start)")
         spec = found.spec.with_inputs({entry.name: entry for entry in earlier.spec.inputs})
@@ -202,50 +200,10 @@ def _read_environment(
     return source, spec, found, demanded, warnings
 
 
-def _value(key: str, settings: Settings) -> Any:
-    return settings.get(key, FIELDS[key].default)
-
-
 def override(settings: Settings, overrides: Settings) -> Settings:
     """A whole `env.kwargs` replaces the single arguments that were set before it."""
     replaced = tuple(key + "." for key in overrides)
     return {key: value for key, value in settings.items() if not key.startswith(replaced)} | overrides
-
-
-def _read_recipe(recipe: str | Path | None) -> tuple[Settings, Settings]:
-    """Returns the settings of a preset, and those of a file."""
-    if recipe is None:
-        return {}, {}
-    path = Path(recipe)
-    if recipe in PRESETS or not (path.suffix.lower() in (".yaml", ".yml") or path.is_file()):
-        return _preset(str(recipe)), {}
-    content = yaml_text.read(path)
-    if not isinstance(content, dict | None):
-        raise UsageError(f"{path} must hold lines of `key: value`, such as `steps: 100_000`.")
-    content = content or {}
-    try:
-        name = content.pop("preset", None)
-        preset = {} if name is None else _preset(str(name))
-        settings = migrated_settings(flatten(content))
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from None
-    for key in ("env.id", "network.torso", "warm_start", *PLAYER_KEYS):
-        value = settings.get(key)
-        is_run = key == "warm_start" or (
-            key in PLAYER_KEYS and value not in BUILT_IN_PLAYERS and ":" not in str(value)
-        )
-        named = isinstance(value, str) and (value if is_run else value.rpartition(":")[0])
-        if named and (path.parent / named).exists():
-            settings[key] = str(path.absolute().parent / str(value))
-    return preset, settings
-
-
-def _preset(name: str) -> Settings:
-    if name in PRESETS:
-        return PRESETS[name]
-    near = difflib.get_close_matches(name, PRESETS, n=1, cutoff=0.7)
-    hint = f"Did you mean {near[0]}?" if near else f"For an environment, write --env {name}."
-    raise UsageError(f"{name} is neither a preset ({', '.join(PRESETS)}) nor a YAML file. {hint}")
 
 
 def _absolute_paths(config: Config) -> Settings:
@@ -277,19 +235,3 @@ def source_of(name: str, config: EnvConfig, env: Env | None) -> EnvSource:
             f"env is a {type(env).__name__}. Pass a name, or a function or class that makes one."
         )
     return EnvSource(env, config.kwargs, config.ignore)
-
-
-def _within_memory(defaults: Settings, draft: Config, spec: EnvSpec, given: Settings) -> Settings:
-    """Shrinks the default sizes for very large observations or very many actions."""
-    stack = draft.env.frame_stack if "env.frame_stack" in given else defaults["env.frame_stack"]
-    batch = draft.agent.batch_size if "agent.batch_size" in given else _value("agent.batch_size", defaults)
-    if draft.network.memory:
-        batch *= (defaults | given)["agent.sequence_steps"]
-    capacity = min(_value("replay.capacity", defaults), max(1_000, _DEFAULT_REPLAY_BYTES // spec.frame_bytes))
-    logits_bytes = 4 * spec.actions.count * (draft.agent.atoms if spec.actions.is_table else 1)
-    updates = max(1, _DEFAULT_BLOCK_BYTES // (batch * (2 * stack * spec.frame_bytes + logits_bytes)))
-    return {
-        "replay.capacity": capacity,
-        "replay.min_size": min(_value("replay.min_size", defaults), capacity // 2),
-        "learner.block_updates": min(_value("learner.block_updates", defaults), updates),
-    }

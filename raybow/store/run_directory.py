@@ -14,7 +14,8 @@ from typing import Any
 from raybow.common.config import Config
 from raybow.common.errors import UsageError
 from raybow.settings import yaml_text
-from raybow.settings.keys import flatten, to_config
+from raybow.settings.keys import to_config
+from raybow.settings.migration import migrated_settings
 from raybow.store.files import write_whole, writing
 from raybow.store.names import TOP_FOLDERS, local_entries, own_files
 
@@ -114,7 +115,7 @@ class RunDirectory:
         content = yaml_text.read(self.config)
         if not isinstance(content, dict):
             raise UsageError(f"The config.yaml in {self.location} is no config.")
-        return to_config(flatten(content))
+        return to_config(migrated_settings(content))
 
     def write_status(self, status: dict[str, Any]) -> None:
         write_whole(self._status, json.dumps(status).encode(), durable=False)

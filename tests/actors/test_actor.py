@@ -53,7 +53,7 @@ def test_observations_that_are_changed_in_place_are_stored_as_they_were():
 
 
 def test_a_masked_action_with_the_highest_value_is_neither_played_nor_explored():
-    settings = {"agent.distributional": False, "exploration.epsilon_end": 0.5, "exploration.scout_share": 0.1}
+    settings = {"agent.head": "scalar", "exploration.epsilon_end": 0.5, "exploration.scout_share": 0.1}
     plan = resolve(None, Forbidden, SMALL | settings)
     arrays = Network(plan.architecture).saver.to_arrays()
     arrays["head/bias"] = np.float32([0, 0, 1000, 0])
@@ -65,7 +65,7 @@ def test_a_masked_action_with_the_highest_value_is_neither_played_nor_explored()
 
 def test_first_priorities_are_the_errors_of_the_actors_own_network():
     settings = {
-        "agent.distributional": False,
+        "agent.head": "scalar",
         "replay.first_priorities": "actor",
         "exploration.epsilon_end": 1,
     }

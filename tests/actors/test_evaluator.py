@@ -43,9 +43,7 @@ def test_noise_is_off():
     def loud(arrays):
         return arrays | {"head/kernel": 0 * arrays["head/kernel"], "head/bias": np.float32([0, 1e-3, 0])}
 
-    assert (
-        evaluate(PaysTheAction, {"agent.distributional": False, "agent.noise_scale": 100.0}, loud) == [10] * 4
-    )
+    assert evaluate(PaysTheAction, {"agent.head": "scalar", "agent.noise_scale": 100.0}, loud) == [10] * 4
 
 
 def test_returns_are_unclipped_and_endless_episodes_are_cut_off():

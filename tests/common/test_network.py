@@ -142,11 +142,12 @@ def test_noise_is_factorised_whether_shared_or_per_row():
         ("agent__noisy", "head/kernel_sigma", None),
         ("network__layer_norm", "hidden0/norm/scale", None),
         ("agent__dueling", "head/bias", (3 * 51,)),
-        ("agent__distributional", "head/bias", (4,)),
+        ("agent__head", "head/bias", (4,)),
     ],
 )
 def test_each_switch_takes_its_part_out(switch, name, shape):
-    on, off = (Network(architecture(VECTOR, **{switch: value})).saver.to_arrays() for value in (True, False))
+    values = ("categorical", "scalar") if switch == "agent__head" else (True, False)
+    on, off = (Network(architecture(VECTOR, **{switch: value})).saver.to_arrays() for value in values)
     assert on[name].shape != shape
     assert (off[name].shape if name in off else None) == shape
 

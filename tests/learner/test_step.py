@@ -135,7 +135,7 @@ def test_the_step_that_is_split_around_the_torso_equals_the_plain_one(torso):
     ],
 )
 def test_the_target_uses_the_best_legal_action(mask, predicted, value):
-    network = Network(architecture(SPEC, ACTIONS, agent__distributional=False))
+    network = Network(architecture(SPEC, ACTIONS, agent__head="scalar"))
     network.head.bounds.assign([-10, 10])
     s_t = {"action_mask": tf.constant([[mask]]) > 0}
     batch = Transitions({}, tf.constant([0]), tf.constant([0.0]), tf.constant([1.0]), s_t)

@@ -13,7 +13,7 @@ BLOCKS = 12
 
 @pytest.mark.parametrize("period", [2, 5])
 def test_every_block_starts_with_logits_from_the_target_network_as_it_is_then(period, monkeypatch):
-    settings = {"network__hidden": [4], "agent__distributional": False, "agent__noisy": False}
+    settings = {"network__hidden": [4], "agent__head": "scalar", "agent__noisy": False}
     settings |= {"agent__target_period_updates": period, "learner__block_updates": 3, "agent__batch_size": 4}
     network = Network(architecture(specs.Array((), np.int64), 2, **settings))
     learner = Learner(config(**settings), network, share_inline, 0, prefetch=True)

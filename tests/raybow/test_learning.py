@@ -31,7 +31,7 @@ def test_neither_a_time_limit_nor_a_crash_is_an_ending(tmp_path, env):
         (1, {"agent.noisy": False, "agent.dueling": False, "agent.double": False, "agent.n_step": 1}),
         (0.001, {"agent.head": "quantile"}),
         (1_000, {"agent.head": "quantile", "replay.first_priorities": "actor"}),
-        (1_000, {"agent.distributional": False, "replay.priority_exponent": 0}),
+        (1_000, {"agent.head": "scalar", "replay.priority_exponent": 0}),
     ],
 )
 def test_values_are_learnt_at_any_scale_and_with_parts_switched_off(tmp_path, scale, settings):

@@ -89,7 +89,7 @@ def test_the_verdict_names_a_slow_environment_learner_or_shard(tmp_path, monkeyp
     """Also: several runs in a row inside the caller's Ray, which goes on running."""
     (tmp_path / "sitecustomize.py").write_text(BRAKES)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    settings = SETTINGS | {"actors.concurrent": False, "agent.noisy": False, "agent.distributional": False}
+    settings = SETTINGS | {"actors.concurrent": False, "agent.noisy": False, "agent.head": "scalar"}
     with ray_session(None, tmp_path / "logs", object_store_bytes=2**28, workers=4):
         for role, env, order, words in [
             ("actor", Sluggish, "- - - 0", "The environment is the bottleneck: raise --actors"),

@@ -43,7 +43,7 @@ CASES = {
     "grid": (
         spaces.Box(0, 1, (10, 10, 4), bool),
         spaces.Discrete(6),
-        {"agent.distributional": False, "network.centre_channel": 1},
+        {"agent.head": "scalar", "network.centre_channel": 1},
     ),
     "pixels": (spaces.Box(0, 255, (40, 130), np.uint8), spaces.Discrete(4), {"env.frame_stack": 2}),
     "btr": (spaces.Box(0, 1, (9, 9, 2)), spaces.Discrete(2), {"network.torso": "btr"}),

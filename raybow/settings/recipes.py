@@ -1,0 +1,47 @@
+"""Reads a recipe: the name of a preset, or a YAML file of settings."""
+
+import difflib
+from pathlib import Path
+
+from raybow.common.errors import UsageError
+from raybow.settings import yaml_text
+from raybow.settings.keys import Settings
+from raybow.settings.migration import migrated_settings
+from raybow.settings.players import BUILT_IN_PLAYERS, PLAYER_KEYS
+from raybow.settings.presets import PRESETS
+
+
+def read_recipe(recipe: str | Path | None) -> tuple[Settings, Settings]:
+    """Returns the settings of a preset, and those of a file."""
+    if recipe is None:
+        return {}, {}
+    path = Path(recipe)
+    if recipe in PRESETS or not (path.suffix.lower() in (".yaml", ".yml") or path.is_file()):
+        return _preset(str(recipe)), {}
+    content = yaml_text.read(path)
+    if not isinstance(content, dict | None):
+        raise UsageError(f"{path} must hold lines of `key: value`, such as `steps: 100_000`.")
+    content = content or {}
+    try:
+        name = content.pop("preset", None)
+        preset = {} if name is None else _preset(str(name))
+        settings = migrated_settings(content)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+    for key in ("env.id", "network.torso", "warm_start", *PLAYER_KEYS):
+        value = settings.get(key)
+        is_run = key == "warm_start" or (
+            key in PLAYER_KEYS and value not in BUILT_IN_PLAYERS and ":" not in str(value)
+        )
+        named = isinstance(value, str) and (value if is_run else value.rpartition(":")[0])
+        if named and (path.parent / named).exists():
+            settings[key] = str(path.absolute().parent / str(value))
+    return preset, settings
+
+
+def _preset(name: str) -> Settings:
+    if name in PRESETS:
+        return PRESETS[name]
+    near = difflib.get_close_matches(name, PRESETS, n=1, cutoff=0.7)
+    hint = f"Did you mean {near[0]}?" if near else f"For an environment, write --env {name}."
+    raise UsageError(f"{name} is neither a preset ({', '.join(PRESETS)}) nor a YAML file. {hint}")
