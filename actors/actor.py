@@ -12,14 +12,14 @@ from raybow.actors.adders.n_step import NStepAdder
 from raybow.actors.adders.ragged import RaggedAdder
 from raybow.actors.adders.sequence import SequenceAdder
 from raybow.actors.collector import Collector, SoloPlay
-from raybow.actors.envs.protocol import BatchedEnv
 from raybow.actors.exploration import Exploration
 from raybow.actors.follower import WeightFollower
-from raybow.actors.games.batch import GameList
-from raybow.actors.games.self_play import SelfPlay
 from raybow.actors.guide import Guide
 from raybow.actors.protocol import ActOrder, ActReport
 from raybow.actors.scouts import Scouts
+from raybow.actors.sources.envs.protocol import BatchedEnv
+from raybow.actors.sources.games.batch import GameList
+from raybow.actors.sources.games.self_play import SelfPlay
 from raybow.common.config import Config
 from raybow.common.errors import RunError
 from raybow.common.items import Chunk

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from raybow.actors.adders import Adder
-from raybow.actors.envs.protocol import BatchedEnv, Steps
 from raybow.actors.exploration import Exploration
 from raybow.actors.guide import Guide
 from raybow.actors.scouts import Scouts
+from raybow.actors.sources.envs.protocol import BatchedEnv, Steps
 from raybow.common.batch_policy import BatchPolicy, State
 from raybow.common.items import Chunk
 from raybow.common.messages import Arrays, SharedWeights, prefixed, under

@@ -4,8 +4,8 @@ from collections import deque
 
 import numpy as np
 
-from raybow.actors.envs.protocol import Steps
 from raybow.actors.players import Players
+from raybow.actors.sources.envs.protocol import Steps
 from raybow.common.messages import Arrays
 
 _GUIDED_SHARE, _SHARE_PLAYED_WHOLE = 0.75, 0.4

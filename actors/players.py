@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from raybow.actors.envs.protocol import BatchedEnv, Steps, View
 from raybow.actors.rules import Rule
+from raybow.actors.sources.envs.protocol import BatchedEnv, Steps, View
 from raybow.common.errors import UsageError
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from raybow.actors.envs.faults import describe
+from raybow.actors.sources.envs.faults import describe
 from raybow.common.errors import UsageError
 from raybow.common.utils.user_code import load_object
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from raybow.actors.envs.protocol import Steps
 from raybow.actors.linear_policies import LinearPolicies
 from raybow.actors.novelty import Novelty
+from raybow.actors.sources.envs.protocol import Steps
 from raybow.common.config import ExplorationConfig
 from raybow.common.messages import Arrays
 from raybow.common.specs.action_masks import MaskFormat

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean
 
 import raybow
-from raybow.actors.envs.source import EnvSource
+from raybow.actors.sources.envs.source import EnvSource
 from raybow.settings import yaml_text
 
 # Steps allowed, the mean return to reach, and the episodes that measure it. Two goals are 90% of the

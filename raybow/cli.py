@@ -15,9 +15,9 @@ import typer
 import raybow
 from raybow import api
 from raybow import seeds as many
-from raybow.actors.envs.check import check as check_env
-from raybow.actors.envs.source import EnvSource
-from raybow.actors.envs.survey import survey
+from raybow.actors.sources.envs.check import check as check_env
+from raybow.actors.sources.envs.source import EnvSource
+from raybow.actors.sources.envs.survey import survey
 from raybow.common.errors import RaybowError, UsageError
 from raybow.progress import duration, number
 from raybow.settings import yaml_text

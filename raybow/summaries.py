@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from raybow.actors.envs.check import CheckReport
+from raybow.actors.sources.envs.check import CheckReport
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.common.statistics import confidence_interval
 from raybow.common.utils.memory import size_text

@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from raybow.actors.envs.protocol import Steps
+from raybow.actors.sources.envs.protocol import Steps
 from raybow.common.items import Chunk
 from raybow.common.messages import Arrays
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from raybow.actors.adders.ticks import episode_starts, stack_ticks
-from raybow.actors.envs.protocol import Steps
+from raybow.actors.sources.envs.protocol import Steps
 from raybow.common.config import AgentConfig
 from raybow.common.items import Chunk
 from raybow.common.messages import Arrays, prefixed, under

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from raybow.actors.adders import Adder
-from raybow.actors.envs.protocol import Steps
+from raybow.actors.sources.envs.protocol import Steps
 from raybow.common.items import Chunk, ItemSpec, joined
 from raybow.common.messages import Arrays, prefixed, under
 from raybow.common.specs.env_spec import EnvSpec

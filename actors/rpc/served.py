@@ -8,8 +8,8 @@ from typing import Any
 
 import dm_env
 
-from raybow.actors.envs.reading import masks_of
-from raybow.actors.envs.source import EnvSource
+from raybow.actors.sources.envs.reading import masks_of
+from raybow.actors.sources.envs.source import EnvSource
 from raybow.common.specs.env_spec import EnvSpec
 
 

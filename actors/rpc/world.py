@@ -11,10 +11,10 @@ from dm_env_rpc.v1 import dm_env_rpc_pb2 as pb
 from dm_env_rpc.v1.spec_manager import SpecManager
 from google.rpc import code_pb2
 
-from raybow.actors.envs.wrappers import find_masks
 from raybow.actors.rpc import tensors
 from raybow.actors.rpc.names import DISCOUNT, MASKS, REWARD
 from raybow.actors.rpc.refusal import Refusal, guarded
+from raybow.actors.sources.envs.wrappers import find_masks
 from raybow.common.specs import nests
 from raybow.common.specs.action_masks import MaskFormat
 from raybow.common.specs.actions import Actions

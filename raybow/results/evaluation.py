@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from raybow.actors.envs.make import make_batch
 from raybow.actors.protocol import Match
+from raybow.actors.sources.envs.make import make_batch
 from raybow.common.config import Config
 from raybow.common.errors import UsageError
 from raybow.common.specs.env_spec import EnvSpec
@@ -131,7 +131,7 @@ def evaluate(
 
             film = stack.enter_context(Film(source, seeds[0], film_path))
         network = build_network(stored, torso)
-        from raybow.actors.evaluator import Evaluator
+        from raybow.actors.evaluation.evaluator import Evaluator
         from raybow.common.policy import Policy
 
         if film_path is not None:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from raybow.actors.envs.atari import LIFE_OPTIONS
-from raybow.actors.envs.atari import OPTIONS as ATARI_OPTIONS
-from raybow.actors.envs.source import EnvSource
+from raybow.actors.sources.envs.atari import LIFE_OPTIONS
+from raybow.actors.sources.envs.atari import OPTIONS as ATARI_OPTIONS
+from raybow.actors.sources.envs.source import EnvSource
 from raybow.common.config import Config
 from raybow.common.errors import RunError, UsageError
 from raybow.common.specs.env_spec import MASK, Entry

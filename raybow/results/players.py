@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from raybow.actors.envs.protocol import BatchedEnv
-from raybow.actors.games.players import Player, PolicyPlayer, RandomPlayer, RulePlayer
 from raybow.actors.players import Players, SoloPlayer, SoloPolicy, SoloRandom, SoloRule
+from raybow.actors.sources.envs.protocol import BatchedEnv
+from raybow.actors.sources.games.players import Player, PolicyPlayer, RandomPlayer, RulePlayer
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.results.loading import build_network
 from raybow.settings.players import Named

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from raybow.actors.envs.camera import Camera
-from raybow.actors.envs.faults import closed_on_error, describe
-from raybow.actors.envs.source import EnvSource
-from raybow.actors.games.players import Player, PolicyPlayer
+from raybow.actors.sources.envs.camera import Camera
+from raybow.actors.sources.envs.faults import closed_on_error, describe
+from raybow.actors.sources.envs.source import EnvSource
+from raybow.actors.sources.games.players import Player, PolicyPlayer
 from raybow.common.errors import RaybowError, RunError, UsageError
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.common.utils.extras import import_extra

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from raybow.actors.envs.faults import closed_on_error
-from raybow.actors.envs.protocol import BatchedEnv
-from raybow.actors.envs.source import EnvSource
+from raybow.actors.sources.envs.faults import closed_on_error
+from raybow.actors.sources.envs.protocol import BatchedEnv
+from raybow.actors.sources.envs.source import EnvSource
 from raybow.common.messages import SharedWeights, Weights
 from raybow.common.tensorflow.cache import cleared_on_failure
 from raybow.common.tensorflow.startup import import_tensorflow, start_tensorflow
@@ -67,9 +67,9 @@ def _build(
         return Learner(config, network, share, incarnation, prefetch=not inline)
 
     from raybow.actors.actor import Actor
-    from raybow.actors.envs.make import make_batch
-    from raybow.actors.evaluator import Evaluator
+    from raybow.actors.evaluation.evaluator import Evaluator
     from raybow.actors.guide import Guide
+    from raybow.actors.sources.envs.make import make_batch
     from raybow.common.item_kinds import item_kind
     from raybow.learner.first_priorities import priority_function
     from raybow.results.players import players_for, solo_players

@@ -11,7 +11,7 @@ from raybow.store.transfer import WorkerFiles
 
 if TYPE_CHECKING:
     from raybow.actors.actor import Actor
-    from raybow.actors.evaluator import Evaluator
+    from raybow.actors.evaluation.evaluator import Evaluator
     from raybow.actors.protocol import ActorRole, EvaluatorRole
     from raybow.learner.learner import Learner
     from raybow.learner.protocol import LearnerRole

@@ -4,8 +4,8 @@ import dataclasses
 from collections import deque
 from collections.abc import Iterator
 
-from raybow.actors.envs.source import EnvSource
-from raybow.actors.envs.survey import Survey, survey
+from raybow.actors.sources.envs.source import EnvSource
+from raybow.actors.sources.envs.survey import Survey, survey
 from raybow.common.config import Config
 from raybow.common.errors import UsageError
 from raybow.common.networks.architecture import as_image
@@ -21,7 +21,7 @@ def surveyed(
         source = dataclasses.replace(source, ignore=(*source.ignore, MASK))
     options = {"in_pairs": in_pairs, "episodes": config.network.memory > 0, "game": stored is None}
     if apart:
-        from raybow.actors.envs.survey_process import survey_apart
+        from raybow.actors.sources.envs.survey_process import survey_apart
 
         found = survey_apart(source, config.supervision, **options)
     else:

@@ -1,6 +1,6 @@
 """What a game's settings follow from."""
 
-from raybow.actors.envs.survey import Survey
+from raybow.actors.sources.envs.survey import Survey
 from raybow.common.config import Config
 from raybow.common.errors import UsageError
 from raybow.common.networks.architecture import natural_torso

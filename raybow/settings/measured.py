@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from raybow.actors.envs.survey import Survey
+from raybow.actors.sources.envs.survey import Survey
 from raybow.common.networks.architecture import as_image, natural_torso
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.settings.keys import Settings, value_of

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from raybow.actors.envs.catalogs import registration_of
-from raybow.actors.envs.source import EnvSource
-from raybow.actors.envs.survey import Survey
+from raybow.actors.sources.envs.catalogs import registration_of
+from raybow.actors.sources.envs.source import EnvSource
+from raybow.actors.sources.envs.survey import Survey
 from raybow.common.config import BUILT_IN_TORSOS, Config, EnvConfig
 from raybow.common.errors import UsageError
 from raybow.common.networks.architecture import Architecture

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raybow.actors.adders.n_step import NStepAdder
-from raybow.actors.envs.protocol import Steps
+from raybow.actors.sources.envs.protocol import Steps
 from raybow.common.batch_policy import BatchPolicy
 from raybow.common.config import AgentConfig
 from raybow.common.networks.network import Network

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from raybow.actors.envs.make import make_batch
 from raybow.actors.linear_policies import LinearPolicies
 from raybow.actors.scouts import Scouts
+from raybow.actors.sources.envs.make import make_batch
 from raybow.settings.resolve import resolve
 from toolbox import config
 

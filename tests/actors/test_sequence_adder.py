@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raybow.actors.adders.sequence import SequenceAdder
-from raybow.actors.envs.protocol import Steps
+from raybow.actors.sources.envs.protocol import Steps
 from raybow.common.sequences import Sequences, sequence_spec
 from toolbox import config
 

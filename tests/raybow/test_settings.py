@@ -8,8 +8,8 @@ import yaml
 from gymnasium import spaces
 
 from raybow import UsageError
-from raybow.actors.envs.source import EnvSource
-from raybow.actors.envs.survey import survey
+from raybow.actors.sources.envs.source import EnvSource
+from raybow.actors.sources.envs.survey import survey
 from raybow.settings import yaml_text
 from raybow.settings.measured import measured_defaults
 from raybow.settings.presets import PRESETS, defaults_for

@@ -13,8 +13,8 @@ import numpy as np
 import psutil
 from dm_env import specs
 
-from raybow.actors.envs.make import make_batch
-from raybow.actors.envs.survey import survey
+from raybow.actors.sources.envs.make import make_batch
+from raybow.actors.sources.envs.survey import survey
 from raybow.common.items import Chunk
 from raybow.common.messages import Weights
 from raybow.common.networks.architecture import Architecture

@@ -1,8 +1,8 @@
 import numpy as np
 from dm_env import StepType
 
-from raybow.actors.envs.source import EnvSource
 from raybow.actors.rpc.server import start_server
+from raybow.actors.sources.envs.source import EnvSource
 from toolbox import batch_of, toy
 
 

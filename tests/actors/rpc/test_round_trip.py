@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 from dm_env import specs
 
-from raybow.actors.envs.source import EnvSource
 from raybow.actors.rpc.client import connect
 from raybow.actors.rpc.served import ServedEnvs
 from raybow.actors.rpc.server import start_server
 from raybow.actors.rpc.tensors import VariableBoundedArray
+from raybow.actors.sources.envs.source import EnvSource
 from raybow.common.errors import RunError, UsageError
 from raybow.common.specs.env_spec import EnvSpec
 from toolbox import batch_of, probe

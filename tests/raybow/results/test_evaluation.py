@@ -10,9 +10,9 @@ import pytest
 import tensorflow as tf
 
 import raybow
-from raybow.actors.envs.camera import Camera
-from raybow.actors.envs.source import EnvSource
-from raybow.actors.episode_notes import EpisodeNotes
+from raybow.actors.evaluation.episode_notes import EpisodeNotes
+from raybow.actors.sources.envs.camera import Camera
+from raybow.actors.sources.envs.source import EnvSource
 from raybow.common.batch_policy import Decision
 from raybow.common.config import AgentConfig
 from raybow.common.statistics import confidence_interval

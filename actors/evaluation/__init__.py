@@ -1,0 +1,1 @@
+"""Evaluation: scores policies on whole episodes, and says what the scores prove."""

@@ -1,0 +1,1 @@
+"""Sources: where steps come from. `envs` reads simulators, and `games` reads PettingZoo."""

@@ -1,0 +1,63 @@
+"""Shows a Gymnasium environment as a dm_env environment."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import dm_env
+from dm_env import StepType, TimeStep
+
+from raybow.actors.sources.envs.old_gym import CurrentApi
+from raybow.actors.sources.envs.reading import to_float
+from raybow.actors.sources.envs.spaces import converter, to_spec
+from raybow.actors.sources.envs.wrappers import is_a, layers
+from raybow.common.specs.env_spec import MASK
+
+
+class GymnasiumEnv(dm_env.Environment):
+    """Termination is LAST with discount 0. Truncation alone is LAST with discount 1, so it bootstraps."""
+
+    def __init__(self, env: Any, seed: int) -> None:
+        current = any(isinstance(layer, CurrentApi) for layer in layers(env))
+        self.env = env if current else CurrentApi(env)
+        self._observation_spec = to_spec(env.observation_space, "observation")
+        self._action_spec = to_spec(env.action_space, "action")
+        self._observation = converter(self._observation_spec)
+        self._action = int if is_a(env.action_space, "Discrete") else converter(self._action_spec)
+        self.raw: Any = None
+        self.info: Any = None
+        """Both as the latest step gave them."""
+        self._seed: int | None = seed
+        self._ended = True
+
+    def reset(self) -> TimeStep:
+        # Seeded once: later episodes carry on with the same random stream.
+        self.raw, self.info = self.env.reset(seed=self._seed)
+        self._seed, self._ended = None, False
+        return dm_env.restart(self._observation(self.raw))
+
+    def step(self, action: Any) -> TimeStep:
+        if self._ended:
+            return self.reset()
+        self.raw, reward, terminated, truncated, self.info = self.env.step(self._action(action))
+        self._ended = terminated or truncated
+        return TimeStep(
+            StepType.LAST if self._ended else StepType.MID,
+            reward if type(reward) is float else to_float(reward, "reward", 0.0),
+            0.0 if terminated else 1.0,
+            None if self.raw is None else self._observation(self.raw),
+        )
+
+    def reseed(self, seed: int) -> None:
+        self._seed = seed
+
+    def mask_in_info(self) -> Any:
+        return self.info.get(MASK) if isinstance(self.info, Mapping) else None
+
+    def observation_spec(self) -> Any:
+        return self._observation_spec
+
+    def action_spec(self) -> Any:
+        return self._action_spec
+
+    def close(self) -> None:
+        self.env.close()

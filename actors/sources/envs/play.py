@@ -1,0 +1,204 @@
+"""Plays random legal actions in one simulator, and notes what it really gives."""
+
+import contextlib
+import hashlib
+import random
+import sys
+import time
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any, Self
+
+import numpy as np
+
+from raybow.actors.sources.envs.faults import close_quietly, closed_on_error, describe
+from raybow.actors.sources.envs.make import as_simulator
+from raybow.actors.sources.envs.protocol import Simulator, Steps
+from raybow.actors.sources.envs.reading import read_spec
+from raybow.actors.sources.envs.source import EnvSource
+from raybow.actors.sources.envs.wrappers import layers
+from raybow.actors.sources.games.watch import GameWatch
+from raybow.common.compression import Compressed
+from raybow.common.errors import UsageError
+from raybow.common.specs.action_masks import BadMask, JointMask, MaskForm
+from raybow.common.specs.env_spec import MASK, EnvSpec, holds
+from raybow.common.utils import seeding
+
+_SLOW_START_SECONDS, _LEAST_WAIT_SECONDS, _IDLE_SHARE = 1.0, 0.005, 0.05
+_GENERATORS = {random.Random, np.random.RandomState, np.random.Generator}
+_NOT_THE_SIMULATORS = {*sys.stdlib_module_names, "dm_env", "gymnasium", "raybow"}
+
+
+class RandomPlay:
+    """Two plays choose the same actions, so they differ only by the environment's own randomness.
+
+    With `own_generators`, Python's and NumPy's global generators follow from the seed while the simulator
+    runs, and those in its modules' globals keep their state, as if it were alone in its process.
+    Making one raises `UsageError` if the environment cannot be made or its specs cannot be learnt.
+    """
+
+    def __init__(self, source: EnvSource, seed: int, index: int = 0, *, own_generators: bool = False) -> None:
+        self._source = source
+        self._generators = seeding.global_state(seed) if own_generators else None
+        self._modules: list[ModuleType] = []
+        self._module_generators: dict[tuple[str, str], Any] = {}
+        self._spent = np.zeros((2, 2))  # before the first step and after it: by the clock, and computing
+        with self._alone(), self._timed(0):
+            self.env = source.make(seed, index)
+            names = {base.__module__ for layer in layers(self.env) for base in type(layer).__mro__}
+            self._modules = [
+                sys.modules[name]
+                for name in names & set(sys.modules)
+                if name.partition(".")[0] not in _NOT_THE_SIMULATORS
+            ]
+        with closed_on_error(self):
+            self.declared = read_spec(self.env, source.ignore)
+            self.simulator = self._open(None)
+        self.steps: Steps | None = None
+        self.fault: str | None = None
+        """Why the play cannot go on."""
+        self.hopeless = False
+        """Whether that is a mask which no run could learn from, or a game that breaks its protocol."""
+        self.watch = GameWatch(self.declared.game) if self.declared.game else None
+        self.unfit: dict[str, float] = {}
+        """By entry, a value that its declared integer dtype does not hold, or for floats float32."""
+        self.trace: list[dict[str, bytes]] = []
+        """For each time step, a digest of each of its parts."""
+        self.longest_episode = 0
+        """Counting those that have not ended."""
+        self.paid_early = False
+        """Whether a step paid that did not end its episode."""
+        self.rewards: set[float] = set()
+        """Of the first stream."""
+        self.step_seconds: list[float] = []
+        self.shrinkage: dict[str, list[float]] = {entry.name: [] for entry in self.declared.inputs}
+        """Of the first stream's frames, the share of their size that they keep under compression."""
+        self._lengths = np.zeros(self.simulator.size, int)
+        self._rng = np.random.default_rng(0)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def spec(self) -> EnvSpec:
+        """As declared, with the mask if one was given apart."""
+        form = self.simulator.mask_format.last_form
+        return self.declared.with_mask_apart(form) if form and not self.declared.masked else self.declared
+
+    @property
+    def seconds(self) -> float:
+        """In the simulator, from the first step on."""
+        return self._spent[1, 0]
+
+    @property
+    def waits(self) -> bool:
+        """Whether it is slow to start, and spends its steps waiting too."""
+        (start, _), (wall, cpu) = self._spent
+        return bool(
+            start > _SLOW_START_SECONDS
+            and cpu < _IDLE_SHARE * wall
+            and wall > _LEAST_WAIT_SECONDS * len(self.trace)
+        )
+
+    def close(self) -> None:
+        with self._alone():
+            close_quietly(self.env)
+        self._source.go_home()
+
+    def advance(self) -> Steps | None:
+        """The first call resets. Returns `None` from a fault on."""
+        if self.fault is not None:
+            return None
+        actions = None if self.steps is None else self._choose(self.steps)
+        try:
+            with self._alone(), self._timed(actions is not None):
+                self.steps = self.simulator.reset() if actions is None else self.simulator.step(actions)
+        except Exception as error:
+            if isinstance(error, JointMask) and not self.declared.masked:  # Only a mask tells its form.
+                self.simulator, self.steps = self._open("joint"), None
+                return self.advance()
+            self.fault, self.hopeless = (
+                describe(error),
+                isinstance(error, UsageError if self.watch else BadMask),
+            )
+            return None
+        self._note(self.steps)
+        if self.watch:
+            seen = b"".join(self.trace[-1][repr(name)] for name in self.steps.observation)
+            self.watch.note(self.env.turn, seen, None if actions is None else actions.tobytes())
+        return self.steps
+
+    def _open(self, form: MaskForm | None) -> Simulator:
+        spec = self.declared
+        if not spec.masked and MASK not in self._source.ignore:
+            spec = spec.with_mask_apart(form)
+        # As float64 nothing is lost, so it shows what the declared dtypes would lose.
+        wide = {entry.name: entry.model_copy(update={"dtype": "float64"}) for entry in spec.inputs}
+        return as_simulator(self.env, spec.with_inputs(wide))
+
+    def _choose(self, steps: Steps) -> np.ndarray:
+        masks = self.simulator.mask_format
+        shape = self.simulator.size, masks.size
+        return masks.random(self._rng, steps.observation.get(MASK, np.ones(shape, bool)).reshape(shape))
+
+    def _note(self, steps: Steps) -> None:
+        self._lengths += steps.moved
+        self.longest_episode = max(self.longest_episode, int(self._lengths.max()))
+        self._lengths[steps.first] = 0
+        self.rewards.update(steps.reward[:1][steps.moved[:1]].tolist())
+        self.paid_early |= bool(steps.reward[~steps.ended].any())
+        for entry in self.declared.inputs:
+            dtype, values = "float32" if entry.is_float else entry.dtype, steps.observation[entry.name]
+            if entry.name not in self.unfit and not holds(dtype, values):
+                with np.errstate(all="ignore"):
+                    self.unfit[entry.name] = float(
+                        values.flat[np.abs(values.astype(dtype) - values).argmax()]
+                    )
+            with np.errstate(all="ignore"):
+                frame = values[:1].astype(np.float32 if entry.name in self.unfit else entry.dtype)
+            self.shrinkage[entry.name].append(Compressed.of(frame).data.size / max(1, frame.nbytes))
+        parts = {repr(name): array for name, array in steps.observation.items()}
+        parts |= {"reward": steps.reward, "end of the episode": np.array([steps.step_type, steps.discount])}
+        self.trace.append({name: hashlib.sha1(array.tobytes()).digest() for name, array in parts.items()})
+
+    @contextlib.contextmanager
+    def _timed(self, phase: int) -> Iterator[None]:
+        wall, cpu = time.perf_counter(), time.thread_time()
+        yield
+        if phase:
+            self.step_seconds.append(time.perf_counter() - wall)
+        self._spent[int(phase)] += time.perf_counter() - wall, time.thread_time() - cpu
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
+        if self._generators is None:
+            yield
+            return
+        with seeding.global_generators_kept():
+            seeding.set_global_state(self._generators)
+            for key, generator in _generators_in(self._modules):
+                if key in self._module_generators:
+                    generator.__setstate__(self._module_generators[key])
+            yield
+            self._generators = seeding.global_state()
+            self._module_generators = {
+                key: each.__getstate__() for key, each in _generators_in(self._modules)
+            }
+
+
+def _generators_in(modules: list[ModuleType]) -> Iterator[tuple[tuple[str, str], Any]]:
+    for module in modules:
+        for name, value in vars(module).items():
+            if type(value) in _GENERATORS:
+                yield (module.__name__, name), getattr(value, "bit_generator", value)
+
+
+def differences(one: RandomPlay, other: RandomPlay) -> dict[str, int]:
+    """The parts of the time steps that differ, each with the first step at which it does."""
+    found: dict[str, int] = {}
+    for index, (ours, theirs) in enumerate(zip(one.trace, other.trace, strict=False)):
+        found = {name: index for name in ours if ours[name] != theirs.get(name)} | found
+    return dict(sorted(found.items(), key=lambda pair: pair[1]))

@@ -1,0 +1,39 @@
+"""Reads one dm_env environment as a batch of one stream."""
+
+import dm_env
+import numpy as np
+
+from raybow.actors.sources.envs.protocol import Steps
+from raybow.actors.sources.envs.reading import StepsBuilder, masks_of
+from raybow.common.errors import UsageError
+from raybow.common.specs.env_spec import EnvSpec
+
+
+class SingleSimulator:
+    """A `Simulator`."""
+
+    size = 1
+
+    def __init__(self, env: dm_env.Environment, spec: EnvSpec) -> None:
+        self._env, self._actions = env, spec.actions
+        self._masks = masks_of(env, spec)
+        self._steps = StepsBuilder(spec, 1)
+        self.mask_format = self._steps.mask_format
+        self._ended = True
+
+    def reset(self) -> Steps:
+        self._ended = True
+        return self.step(np.zeros(1, int))
+
+    def step(self, actions: np.ndarray) -> Steps:
+        self._steps.clear()
+        if self._ended:
+            self._steps.write_reset(0, self._env.reset(), self._masks)
+            self._ended = False
+        else:
+            time_step = self._env.step(self._actions.decode(actions[0]))
+            self._ended = self._steps.write_step(0, time_step, self._masks)
+        steps, problems = self._steps.finish()
+        if problems:
+            raise UsageError(problems[0])
+        return steps

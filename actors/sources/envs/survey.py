@@ -1,0 +1,177 @@
+"""Finds out, before a run starts, what its environment's specs do not say."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Generator
+from dataclasses import dataclass
+from statistics import fmean, median
+
+import dm_env
+
+from raybow.actors.sources.envs.play import RandomPlay, differences
+from raybow.actors.sources.envs.reading import any_masks
+from raybow.actors.sources.envs.source import EnvSource
+from raybow.actors.sources.envs.wrappers import layers, statistics
+from raybow.actors.sources.games.watch import GameTraits, GameWatch
+from raybow.common.errors import UsageError
+from raybow.common.networks.architecture import natural_torso
+from raybow.common.specs.env_spec import MASK, EnvSpec, unlearnable
+
+_SEED, _OTHER_SEED = 1, 2
+# One play ends at the first of these limits, but not before it has made a few steps.
+_STEPS, _PLAY_SECONDS, _LEAST_STEPS = 100, 0.1, 2
+_LONGEST_PLAY_TO_REPEAT_SECONDS = 7.0
+_LONG_EPISODE_STEPS, _LONGER_PLAY_STEPS, _LONGER_PLAY_SECONDS = 100, 400, 5.0
+_GAME_TURNS, _GAME_SECONDS = 3_000, 10.0
+_LONGER_WITHOUT_A_REWARD = 3
+_ROUNDS = 4
+_FAULT = "fault"
+
+
+@dataclass(frozen=True)
+class Survey:
+    spec: EnvSpec
+    """As declared, with the mask if one was given apart."""
+    streams: int | None
+    """The size of the vector, if the factory returns one."""
+    left_out: dict[str, str]
+    """The entries that cannot be learnt, and why."""
+    unfit: dict[str, float]
+    """By entry, a value that its declared integer dtype does not hold, or for floats float32."""
+    running_statistics: tuple[str, ...]
+    """The wrappers that seem to keep some."""
+    ignored_mask: bool
+    """There is a mask, but it was not asked for."""
+    is_maze: bool
+    """A grid with long episodes, none of whose steps paid before the last."""
+    waits: bool
+    """It is slow to start, and its steps mostly wait."""
+    longest_episode: int
+    """Counting those that had not ended. In a game, in the moves of one seat."""
+    steady_reward: bool
+    """Every step paid the same, and that was not 0."""
+    step_seconds: float
+    """Of one stream. The median, so that it leaves out resets and warming up."""
+    shrinkage: dict[str, float]
+    """By entry, the share of their size that its frames keep under compression."""
+    game: GameTraits | None = None
+    sharing: str | None = None
+    """How instances in one process disturb each other, if they do."""
+    complete: bool = False
+
+
+def survey(
+    source: EnvSource, *, in_pairs: bool = True, episodes: bool = False, game: bool = True
+) -> Generator[Survey, None, None]:
+    """Gives ever fuller results, so that a caller who cannot wait has the last. Raises only `UsageError`.
+
+    Without `in_pairs`, no two instances are made at once. With `episodes`, it plays on to see their length.
+    With `game`, it plays a game for long enough to tell its kind.
+    """
+    started = time.monotonic()
+    with RandomPlay(source, _SEED, own_generators=True) as alone:
+        if alone.advance() is None:
+            raise UsageError(f"Resetting the environment {source.name} failed:\n{alone.fault}")
+        before = statistics(alone.env)
+        yield _findings(source, alone, before)
+        deadline = time.monotonic() + _PLAY_SECONDS
+        while len(alone.trace) <= _STEPS and (
+            len(alone.trace) <= _LEAST_STEPS or time.monotonic() < deadline
+        ):
+            if alone.advance() is None:  # The workers will judge a simulator that fails.
+                break
+        repeatable = time.monotonic() - started < _LONGEST_PLAY_TO_REPEAT_SECONDS
+        compared, deadline = len(alone.trace), time.monotonic() + _LONGER_PLAY_SECONDS
+        while (
+            (episodes or all(alone.declared.actions.continuous) or _may_be_a_maze(alone))
+            and len(alone.trace) <= _LONGER_PLAY_STEPS
+            and time.monotonic() < deadline
+        ):
+            if alone.advance() is None:
+                break
+        if game and alone.watch:
+            _play_game(alone, alone.watch)
+        if alone.hopeless:
+            raise UsageError(
+                f"After {len(alone.trace) - 1} steps of the environment {source.name}:\n{alone.fault}"
+            )
+        del alone.trace[compared:]
+        found = _findings(source, alone, before)
+    yield found
+    if not in_pairs or source.is_atari:
+        yield dataclasses.replace(found, complete=True)
+    elif repeatable:
+        sharing = None
+        with contextlib.suppress(UsageError):  # If only one instance can be made, the workers will say so.
+            sharing = _sharing(source, alone)
+        yield dataclasses.replace(found, sharing=sharing, complete=True)
+
+
+def _play_game(play: RandomPlay, watch: GameWatch) -> None:
+    deadline = time.monotonic() + _GAME_SECONDS
+    for turns in range(_GAME_TURNS, 1 + _LONGER_WITHOUT_A_REWARD * _GAME_TURNS, _GAME_TURNS):
+        while len(play.trace) < turns:
+            if time.monotonic() > deadline or play.advance() is None:
+                return
+        if watch.rewarded:
+            return
+
+
+def _may_be_a_maze(play: RandomPlay) -> bool:
+    torsos = {natural_torso(entry) for entry in play.declared.inputs}
+    return "minatar" in torsos and "nature" not in torsos and not play.paid_early and not play.watch
+
+
+def _findings(source: EnvSource, play: RandomPlay, statistics_before: dict[str, bytes]) -> Survey:
+    now, ignored_mask = statistics(play.env), False
+    if MASK in source.ignore and (masks := any_masks(play.env)):
+        with contextlib.suppress(Exception):
+            ignored_mask = masks() is not None
+    return Survey(
+        spec=play.spec,
+        streams=None if isinstance(play.env, dm_env.Environment) else play.simulator.size,
+        left_out=unlearnable(play.env.observation_spec(), source.ignore),
+        unfit=dict(play.unfit),
+        running_statistics=tuple(name for name in now if now[name] != statistics_before.get(name)),
+        ignored_mask=ignored_mask,
+        is_maze=_may_be_a_maze(play) and play.longest_episode >= _LONG_EPISODE_STEPS,
+        waits=play.waits,
+        longest_episode=(play.watch or play).longest_episode,
+        steady_reward=len(play.rewards) == 1 and 0 not in play.rewards,
+        step_seconds=median(play.step_seconds or [0]) / play.simulator.size,
+        shrinkage={name: fmean(shares) for name, shares in play.shrinkage.items()},
+        game=play.watch.traits() if play.watch else None,
+    )
+
+
+def _sharing(source: EnvSource, first: RandomPlay) -> str | None:
+    """Looks for a part of the time steps that always repeats alone, and never beside a second instance.
+
+    So randomness that ignores the seed proves nothing, while the rest of such a simulator still may.
+    """
+    suspects = {*first.trace[0], _FAULT}
+    for _ in range(_ROUNDS):
+        with (
+            RandomPlay(source, _SEED, own_generators=True) as play,
+            RandomPlay(source, _OTHER_SEED, 1, own_generators=True) as other,
+        ):
+            if [*layers(play.env)][-1] is [*layers(other.env)][-1]:
+                return "it returns the same object each time"
+            for _ in first.trace:
+                play.advance()
+                other.advance()
+        suspects &= _changed(first, play)
+        if suspects:
+            with RandomPlay(source, _SEED, own_generators=True) as play:
+                for _ in first.trace:
+                    play.advance()
+            suspects -= _changed(first, play)
+        if not suspects:
+            return None
+    effect = "fails" if suspects == {_FAULT} else f"gives a different {min(suspects - {_FAULT})}"
+    return f"with the same seed and actions, one {effect} when another is stepped beside it"
+
+
+def _changed(first: RandomPlay, play: RandomPlay) -> set[str]:
+    return {*differences(first, play), *[_FAULT] * (play.fault is not None)}

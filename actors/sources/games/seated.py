@@ -1,0 +1,103 @@
+"""Shows a PettingZoo environment as a dm_env environment, whose time steps are the turns of its seats."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import dm_env
+import numpy as np
+import tree
+from dm_env import StepType, TimeStep, specs
+
+from raybow.actors.sources.envs.spaces import converter
+from raybow.actors.sources.envs.wrappers import is_a
+from raybow.actors.sources.games.declared import declared
+from raybow.actors.sources.games.turns import Episode, Turn, all_at_once, in_turn
+from raybow.common.specs.action_masks import MASK, BadMask
+from raybow.common.specs.game import Seating, own_mask
+
+
+class SeatedGame(dm_env.Environment):
+    """A time step has the observation, reward and discount of the seat whose turn it is, and `turn` the rest.
+
+    A seat that is out has one more turn, whose action is ignored. The last of those is LAST.
+    """
+
+    def __init__(self, env: Any, seed: int) -> None:
+        self.env = env
+        parallel = is_a(env, "ParallelEnv") or not hasattr(env, "last")
+        self._episode = all_at_once if parallel else in_turn
+        in_rounds = parallel or bool(getattr(env, "metadata", {}).get("is_parallelizable"))
+        self.game, self._observation_spec, self._action_spec, own = declared(env, simultaneous=in_rounds)
+        leaves = tree.flatten_with_path(self._observation_spec)
+        self._seating = Seating(self.game, [leaf for leaf in leaves if isinstance(leaf[1], specs.Array)])
+        self._seats = {agent: number for number, agent in enumerate(env.possible_agents)}
+        self._converters = [int if _is_one_integer(spec) else converter(spec) for spec in own]
+        self._seed: int | None = seed
+        self._turns: Episode | None = None
+        self._instead: list[Any] = []
+        self._mask: Any = None
+        self.turn: Turn
+        self.mask_is_known = True
+        """That of a seat which is out mostly is not. Then it shows as one that allows all."""
+
+    def reset(self) -> TimeStep:
+        self._turns, self._seed, self._instead = self._episode(self.env, self._seats, self._seed), None, []
+        return dm_env.restart(self._show(next(self._turns)))
+
+    def step(self, action: Any) -> TimeStep:
+        if self._turns is None or self.turn.last:
+            return self.reset()
+        seat, own = self.turn.seat, None
+        if not self.turn.leaving:
+            own = self._instead.pop() if self._instead else self._seating.action(seat, action)
+            own = self._converters[self.game.seats[seat].actions](own)
+        observation = self._show(turn := self._turns.send(own))
+        kind = StepType.LAST if turn.last else StepType.MID
+        return TimeStep(kind, turn.reward, 0.0 if turn.terminated else 1.0, observation)
+
+    def play_instead(self, own_action: Any) -> None:
+        """The next step plays this, which need not be one of the network's bins."""
+        self._instead = [own_action]
+
+    def action_masks(self) -> Any:
+        return self._mask
+
+    def observation_spec(self) -> Any:
+        return self._observation_spec
+
+    def action_spec(self) -> Any:
+        return self._action_spec
+
+    def close(self) -> None:
+        if hasattr(self.env, "close"):
+            self.env.close()
+
+    def _show(self, turn: Turn) -> Any:
+        self.turn, self._mask, self.mask_is_known = turn, None, True
+        if turn.terminated:
+            return self._seating.blank(turn.seat)
+        observation, mask = turn.observation, own_mask(turn.observation, turn.info)
+        stays = isinstance(observation, Mapping) and MASK in observation and not self.game.masks_taken_out
+        if turn.truncated and not self._allows_something(turn.seat, mask):
+            self.mask_is_known = False
+            observation = (
+                {**observation, MASK: tree.map_structure(np.ones_like, mask)} if stays else observation
+            )
+        elif not stays or MASK not in self._own_spec(turn.seat):
+            self._mask = self._seating.mask(turn.seat, mask)
+        return self._seating.observation(turn.seat, observation)
+
+    def _own_spec(self, seat: int) -> Any:
+        key = self.game.seats[seat].key
+        spec = self._observation_spec if key is None else self._observation_spec[key]
+        return spec if isinstance(spec, dict) else {}
+
+    def _allows_something(self, seat: int, mask: Any) -> bool:
+        with contextlib.suppress(BadMask):
+            return bool(self._seating.legal(seat, mask).any())
+        return False
+
+
+def _is_one_integer(spec: Any) -> bool:
+    return isinstance(spec, specs.Array) and spec.shape == () and spec.dtype.kind in "iu"

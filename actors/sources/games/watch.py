@@ -1,0 +1,110 @@
+"""Tells from random play what kind of game it is: a team's, one of rivals, or one that minimax solves."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from raybow.actors.sources.games.turns import Turn
+from raybow.common.config import GameKind
+from raybow.common.specs.game import Game
+
+# Two seats' rewards are opposed if their correlation lies this many standard errors below 0.
+_STANDARD_ERRORS = 4.0
+_LEAST_REPEATS, _LEAST_WINS = 10, 4
+_RARE = 0.005
+_SHORT_GAME_MOVES = 8
+
+
+class GameTraits(NamedTuple):
+    turns: int
+    """That were played."""
+    kind: GameKind
+    rarely_pays: bool
+    """Anything but its usual reward, such as a cost for each step."""
+    is_large: bool
+    """Its episodes are long, and its positions seldom came again."""
+
+
+class GameWatch:
+    def __init__(self, game: Game) -> None:
+        self._game, seats = game, len(game.seats)
+        self.longest_episode = 0
+        """In one seat's moves, counting the episodes that have not ended."""
+        self.returns: list[np.ndarray] = []
+        """To each seat, of the episodes that ended."""
+        self._turns = 0
+        self._paid: list[np.ndarray] = []
+        self._movers: list[int] = []
+        self._return, self._moves = np.zeros(seats), np.zeros(seats, int)
+        self._before: tuple[Turn, Hashable] | None = None
+        self._outcomes: dict[Hashable, Hashable] = {}
+        self._repeats = np.zeros(seats, int)
+        self._foreseeable = True
+
+    @property
+    def rewarded(self) -> bool:
+        return bool(self._paid) and bool(np.any(self._paid))
+
+    def note(self, turn: Turn, seen: Hashable, action: Hashable) -> None:
+        """`seen` stands for the turn's observation, and `action` for the one that led to it."""
+        self._turns += 1
+        if turn.paid is not None and self._before is not None:
+            self._paid.append(turn.paid)
+            self._movers.append(self._before[0].seat)
+            self._return += turn.paid
+        if self._before is not None:
+            self._compare(*self._before, action, turn, seen)
+        self._before = None if turn.last else (turn, seen)
+        self._moves[turn.seat] += not turn.leaving
+        self.longest_episode = max(self.longest_episode, int(self._moves[turn.seat]))
+        if turn.last:
+            self.returns.append(self._return)
+            self._return, self._moves = np.zeros_like(self._return), np.zeros_like(self._moves)
+
+    def traits(self) -> GameTraits:
+        paid = np.array(self._paid)
+        rare = len(paid) > 1 / _RARE and (paid != np.median(paid, axis=0)).any(axis=1).mean() < _RARE
+        large = self.longest_episode > _SHORT_GAME_MOVES and self._repeats.sum() < len(self._outcomes) / 3
+        return GameTraits(self._turns, self._kind(), bool(rare), bool(large))
+
+    def _kind(self) -> GameKind:
+        seats, in_turn = len(self._game.seats), not self._game.simultaneous
+        if seats == 1 or not self.rewarded:
+            return "rivals" if seats > 1 and in_turn else "team"
+        paid, returns = np.array(self._paid), np.reshape(self.returns, (-1, seats))
+        if is_zero_sum(paid):
+            solvable = seats == 2 and in_turn and self._foreseeable and self._repeats.min() >= _LEAST_REPEATS
+            return "minimax" if solvable else "rivals"
+        constant_sum = (
+            len(returns) > 1 and np.ptp(returns, axis=0).any() and is_zero_sum(returns - returns[0])
+        )
+        winners = (returns > 0).sum(axis=1)
+        paid_once = paid.any(axis=1).sum() == winners.sum() >= _LEAST_WINS
+        race = paid_once and winners.max() == 1 and (returns > 0).any(axis=0).sum() > 1
+        for mover in set(self._movers):  # What each move costs its mover sets nobody against another.
+            paid[np.equal(self._movers, mover)] -= np.median(paid[np.equal(self._movers, mover)], axis=0)
+        return "rivals" if constant_sum or race or _opposed(paid) or _opposed(returns) else "team"
+
+    def _compare(self, before: Turn, saw: Hashable, action: Hashable, turn: Turn, seen: Hashable) -> None:
+        """Nothing is hidden from a mover whose observation and action always lead to the same."""
+        if before.leaving:
+            self._foreseeable &= turn.leaving  # Nobody plays on alone.
+        elif turn.paid is not None and turn.truncated and not turn.terminated:
+            self._foreseeable &= not turn.paid.any()  # Minimax would not learn from it.
+        elif turn.paid is not None:
+            outcome = turn.paid.tobytes(), None if turn.terminated else seen
+            self._repeats[before.seat] += (saw, action) in self._outcomes
+            self._foreseeable &= self._outcomes.setdefault((saw, action), outcome) == outcome
+
+
+def is_zero_sum(rewards: np.ndarray) -> bool:
+    """Along the last axis, up to rounding."""
+    return bool((np.abs(rewards.sum(axis=-1)) <= 1e-6 * np.abs(rewards).max(axis=-1)).all())
+
+
+def _opposed(rewards: np.ndarray) -> bool:
+    varying = rewards[:, np.ptp(rewards, axis=0) > 0] if len(rewards) else rewards.T
+    if min(varying.shape) < 2:
+        return False
+    return bool(np.corrcoef(varying.T).min() * np.sqrt(len(rewards)) < -_STANDARD_ERRORS)
