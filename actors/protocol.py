@@ -3,9 +3,9 @@
 from statistics import fmean
 from typing import NamedTuple, Protocol
 
+from raybow.actors.evaluation.statistics import Baseline, Figure, confidence_interval
 from raybow.common.measures import Measures
 from raybow.common.messages import Arrays, SharedWeights, Snapshot, Weights
-from raybow.common.statistics import Baseline, Figure, confidence_interval
 from raybow.replay.client import Shards
 
 ORDER_SECONDS = 0.5
@@ -59,6 +59,7 @@ class Played(NamedTuple):
     matches: tuple[Match, ...] = ()  # among rivals: against the opponent, and then each earlier policy
     steps: int = 0
     measures: Measures | None = None
+    faults: int = 0  # episodes in which the simulator failed, which count as far as they got
 
     @property
     def info(self) -> dict[str, float]:
@@ -73,7 +74,8 @@ class Played(NamedTuple):
         if self.measures and more.measures:
             self.measures.merge(more.measures)
         cut_off, steps = self.cut_off + more.cut_off, self.steps + more.steps
-        return self._replace(returns=self.returns + more.returns, cut_off=cut_off, steps=steps)
+        faults = self.faults + more.faults
+        return self._replace(returns=self.returns + more.returns, cut_off=cut_off, steps=steps, faults=faults)
 
 
 class Verdict(NamedTuple):

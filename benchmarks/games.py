@@ -16,7 +16,7 @@ import numpy as np
 from runs import train
 
 import raybow
-from raybow.common.statistics import confidence_interval
+from raybow.actors.evaluation.statistics import confidence_interval
 
 ROOT = Path(__file__).parents[1]
 TREES = ROOT / "tests/support/game_envs.py"

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from raybow.actors.evaluation.statistics import confidence_interval
 from raybow.actors.sources.envs.check import CheckReport
 from raybow.common.specs.env_spec import EnvSpec
-from raybow.common.statistics import confidence_interval
 from raybow.common.utils.memory import size_text
 from raybow.progress import duration, number
 from raybow.results.evaluation import Score, SeatScore

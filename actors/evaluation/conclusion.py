@@ -5,9 +5,9 @@ from collections.abc import Callable, Generator
 
 from raybow.actors.evaluation.episodes import Episodes
 from raybow.actors.evaluation.judge import is_enough
+from raybow.actors.evaluation.statistics import Baseline
 from raybow.actors.players import Players
 from raybow.actors.protocol import Played
-from raybow.common.statistics import Baseline
 from raybow.common.utils import seeding
 
 _LEAST_EPISODES = 16

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from raybow.actors.evaluation import conclusion
 from raybow.actors.evaluation.episodes import Episodes
 from raybow.actors.evaluation.judge import Judge
+from raybow.actors.evaluation.statistics import Baseline
 from raybow.actors.players import Players
 from raybow.actors.protocol import ORDER_SECONDS, Conclusion, EvalReport, Evaluation, Played
 from raybow.actors.sources.envs.protocol import BatchedEnv
@@ -19,7 +20,6 @@ from raybow.actors.sources.games.players import Player
 from raybow.common.config import Config
 from raybow.common.messages import SharedWeights, Weights, WorkerLost
 from raybow.common.networks.network import Network
-from raybow.common.statistics import Baseline
 
 Result = TypeVar("Result")
 

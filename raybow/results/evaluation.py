@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from raybow.actors.evaluation.statistics import Baseline, confidence_interval
 from raybow.actors.protocol import Match
 from raybow.actors.sources.envs.make import make_batch
 from raybow.common.config import Config
 from raybow.common.errors import UsageError
 from raybow.common.specs.env_spec import EnvSpec
-from raybow.common.statistics import Baseline, confidence_interval
 from raybow.common.utils import seeding
 from raybow.common.utils.user_code import absolute_reference
 from raybow.results.atari_scores import human_normalised

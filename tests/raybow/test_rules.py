@@ -9,8 +9,8 @@ import rule_envs
 from coin_envs import MaskInfo, MaskMethod, coin_vector
 
 import raybow
+from raybow.actors.evaluation.statistics import Baseline
 from raybow.common.measures import MOST_KEYS, Measures
-from raybow.common.statistics import Baseline
 from toolbox import SMALL, flags, metrics, status, untrained_run
 
 QUICK = SMALL | {"agent.head": "scalar", "agent.noisy": False, "network.layer_norm": False}

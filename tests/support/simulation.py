@@ -7,9 +7,9 @@ from collections import Counter, deque
 from concurrent.futures import Future
 from typing import NamedTuple
 
+from raybow.actors.evaluation.statistics import Figure
 from raybow.actors.protocol import ActorRole, ActReport, Conclusion, EvalReport, Evaluation, Played, Verdict
 from raybow.common.messages import Weights, WorkerLost
-from raybow.common.statistics import Figure
 from raybow.learner.protocol import LearnerRole, LearnReport
 from raybow.replay.protocol import ShardRole, ShardStats
 from raybow.runtime.backend import BackendLost

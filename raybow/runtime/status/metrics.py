@@ -137,10 +137,8 @@ class MetricsRecorder:
         self._warn_of_clipping()
 
     def evaluated(self, evaluation: Evaluation, env_steps: int, rating: float | None = None) -> float:
-        (returns, _, episode, matches, _, measures), updates = (
-            evaluation.played,
-            evaluation.weights.version[1],
-        )
+        played, updates = evaluation.played, evaluation.weights.version[1]
+        returns, episode, matches, measures = played.returns, played.episode, played.matches, played.measures
         mean = self.counters.eval_return = fmean(returns)
         self.counters.rating, game = rating, {}
         if matches:

@@ -11,11 +11,11 @@ import tensorflow as tf
 
 import raybow
 from raybow.actors.evaluation.episode_notes import EpisodeNotes
+from raybow.actors.evaluation.statistics import confidence_interval
 from raybow.actors.sources.envs.camera import Camera
 from raybow.actors.sources.envs.source import EnvSource
 from raybow.common.batch_policy import Decision
 from raybow.common.config import AgentConfig
-from raybow.common.statistics import confidence_interval
 from raybow.results.atari_scores import _RANDOM_AND_HUMAN, human_normalised
 from toolbox import toy, untrained_run
 from toy_envs import Payday
