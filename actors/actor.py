@@ -93,7 +93,7 @@ class Actor:
             steps += collected.steps
             env_seconds += collected.env_seconds
             returns += collected.returns
-            measures.add(collected.last_infos)
+            measures.add(collected.infos)
             guide_is_ahead = collected.guide_is_ahead
             self._chunks += collected.chunk is not None
             if collected.chunk is not None and collected.chunk.size:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from raybow.actors.scouts import Scouts
 from raybow.actors.sources.envs.protocol import BatchedEnv, Steps
 from raybow.common.batch_policy import BatchPolicy, State
 from raybow.common.items import Chunk
+from raybow.common.measures import EpisodeInfo
 from raybow.common.messages import Arrays, SharedWeights, prefixed, under
 from raybow.common.networks.network import Network
 
@@ -24,7 +25,7 @@ class Collected(NamedTuple):
     steps: int
     returns: list[float]  # of the episodes that ended
     env_seconds: float
-    last_infos: Sequence[Any] = ()
+    infos: Sequence[EpisodeInfo] = ()
     guide_is_ahead: bool = False
 
 
@@ -84,7 +85,7 @@ class SoloPlay:
             int(latest.moved.sum()),
             returns,
             seconds,
-            self._envs.last_infos(latest.ended) if returns else (),
+            self._envs.episode_infos(latest.ended) if returns else (),
             self._guide is not None and self._guide.is_ahead(progress),
         )
 

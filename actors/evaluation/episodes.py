@@ -57,7 +57,7 @@ class Episodes:
             returns = np.where(broken & active, 0, returns + np.where(active, steps.reward, 0))
             lengths = np.where(broken, 0, lengths + active)
             if (ended := active & steps.ended).any():
-                measures.add(envs.last_infos(ended))
+                measures.add(envs.episode_infos(ended))
             active &= ~ended
             cut_off += int((active & (lengths >= self._config.max_episode_steps)).sum())
             active &= lengths < self._config.max_episode_steps

@@ -50,7 +50,7 @@ def read_history(location: Location) -> History:
                 for is_eval, columns in names.items():
                     values = [[*map(r.get, columns)] for r in rows if (r["phase"] == "eval") is is_eval]
                     parts[is_eval].append(np.array(values, float).reshape(-1, len(columns)))
-                for row in (row for row, line in zip(rows, batch, strict=True) if b'"info/' in line):
+                for row in (row for row, line in zip(rows, batch, strict=True) if b'"info' in line):
                     _note_measures(row, measured[row["phase"] == "eval"])
         except (ValueError, TypeError, KeyError) as error:
             raise UsageError(
@@ -69,5 +69,5 @@ def read_history(location: Location) -> History:
 
 def _note_measures(row: dict[str, Any], points: dict[str, array]) -> None:
     for key, mean in row.items():
-        if key.startswith("info/") and (key in points or len(points) < MOST_KEYS):
+        if key.startswith(("info/", "info_sum/")) and (key in points or len(points) < 2 * MOST_KEYS):
             points.setdefault(key, array("d")).extend((row.get("policy_env_steps", row["env_steps"]), mean))

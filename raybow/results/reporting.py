@@ -144,7 +144,7 @@ def _page(runs: list[History]) -> str:
         )
         plot = plots.curve_plot(held, "environment steps", from_zero=False, beside=seen)
         panels.insert(2, ("Held-out return; dotted: in training, with exploration", plot))
-    for key in list(dict.fromkeys(key for run in runs for key in run.measures))[:MOST_KEYS]:
+    for key in list(dict.fromkeys(key for run in runs for key in run.measures))[: 2 * MOST_KEYS]:
         curves = [
             across_seeds([thinned(*run.measures.get(key, np.empty((2, 0)))) for run in group])
             for group in groups

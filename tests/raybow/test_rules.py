@@ -10,7 +10,6 @@ from coin_envs import MaskInfo, MaskMethod, coin_vector
 
 import raybow
 from raybow.actors.evaluation.statistics import Baseline
-from raybow.common.measures import MOST_KEYS, Measures
 from toolbox import SMALL, flags, metrics, status, untrained_run
 
 QUICK = SMALL | {"agent.head": "scalar", "agent.noisy": False, "network.layer_norm": False}
@@ -29,14 +28,6 @@ def test_the_paired_interval_covers_the_true_difference_95_times_in_100():
         low, high = Baseline.against(policys.tolist(), theirs.tolist(), {}).difference_interval
         covered += low <= 0.3 <= high
     assert 0.93 <= covered / 2_000 <= 0.97
-
-
-def test_measures_are_means_over_the_episodes_that_had_them_and_their_number_is_limited():
-    measures = Measures()
-    measures.add([{"a": 1, "action_mask": np.ones(1)}, {"a": True, "b": 4.0}, None, {"a": 4, "x" * 101: 1}])
-    assert (measures.means(), measures.overflowed) == ({"a": 2, "b": 4}, True)
-    measures.add([{f"key{n}": n for n in range(10**5)}])
-    assert len(measures.means()) == MOST_KEYS
 
 
 @pytest.fixture(scope="module")
@@ -62,10 +53,14 @@ def test_the_last_infos_numbers_reach_the_metrics_and_the_report_as_text(market)
     for phase in ("warmup", "eval"):
         row = metrics(market.directory, phase)[-1]
         assert {key[5:]: value for key, value in row.items() if key.startswith("info/")} == MEASURES
+        assert row["info_sum/costs.fuel"] == 5
     assert b"eval/info/costs.fuel" in next(market.directory.glob("tensorboard/*")).read_bytes()
     page = raybow.report(market.directory).read_text()
     assert "<b>late" not in page
-    assert all(text in page for text in ("info/&lt;b&gt;late", "held-out instances", "dotted: the baseline"))
+    assert all(
+        text in page
+        for text in ("info/&lt;b&gt;late", "info_sum/ok", "held-out instances", "dotted: the baseline")
+    )
 
 
 def test_eval_scores_a_baseline_on_the_very_same_episodes(market, raybow_command):

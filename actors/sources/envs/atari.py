@@ -12,6 +12,7 @@ from raybow.actors.sources.envs.extras import import_ale
 from raybow.actors.sources.envs.factory import check_names
 from raybow.actors.sources.envs.protocol import FIRST, LAST, MID, Steps, View
 from raybow.common.errors import UsageError
+from raybow.common.measures import EpisodeInfo
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.common.utils import heartbeat
 
@@ -110,8 +111,8 @@ class AtariBatch:
     def view(self, row: int) -> View:
         return View(self._frames[row, 0], None, {"lives": int(self._lives[row])})
 
-    def last_infos(self, ended: np.ndarray) -> list[Any]:
-        return []
+    def episode_infos(self, rows: np.ndarray) -> list[EpisodeInfo]:
+        return [EpisodeInfo()] * int(rows.sum())
 
     def reseed(self, seeds: Sequence[int]) -> bool:
         self._seeds = np.array([int(seed) % 2**31 for seed in seeds])

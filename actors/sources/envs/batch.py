@@ -13,6 +13,7 @@ from raybow.actors.sources.envs.protocol import Steps, View
 from raybow.actors.sources.envs.reading import StepsBuilder, like, masks_of, own_mask
 from raybow.actors.sources.envs.wrappers import is_a
 from raybow.common.errors import UsageError
+from raybow.common.measures import EpisodeInfo, add_numbers
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.common.utils import heartbeat
 
@@ -43,6 +44,8 @@ class EnvList:
         self._actions: list[Any] = []
         self._exact: Mapping[int, Any] = {}
         self._latest: list[Any] = [None] * self.size  # time steps
+        self._infos: list[Any] = [None] * self.size
+        self._sums: list[dict[str, float]] = [{} for _ in self._rows]
         with closed_on_error(self):
             with contextlib.suppress(*[UsageError] * threads_may_fail):
                 self._lanes.run(builder.build, self._rows)
@@ -50,6 +53,7 @@ class EnvList:
                 if self._envs[row] is None:
                     builder.build(row)
         self._masks = [masks_of(env, spec, builder.ignore) for env in self._envs]
+        self._has_info = is_a(self._envs[0], "GymnasiumEnv")
         self._steps = StepsBuilder(spec, self.size)
         self._decode: Callable[[Any], Any] = spec.actions.decode
         # Scalars can be made once, since no simulator can change them.
@@ -86,9 +90,8 @@ class EnvList:
         )
         return View(observation, own_mask(observation, masks and masks(), self.spec), info)
 
-    def last_infos(self, ended: np.ndarray) -> list[Any]:
-        envs = (self._envs[row] for row in np.flatnonzero(ended).tolist())
-        return [env.info for env in envs if is_a(env, "GymnasiumEnv") and env.info]
+    def episode_infos(self, rows: np.ndarray) -> list[EpisodeInfo]:
+        return [EpisodeInfo(self._infos[row], dict(self._sums[row])) for row in np.flatnonzero(rows).tolist()]
 
     def reseed(self, seeds: Sequence[int]) -> bool:
         if possible := all(is_a(env, "GymnasiumEnv") for env in self._envs):
@@ -114,10 +117,16 @@ class EnvList:
                 self._latest[row] = time_step = self._envs[row].reset()
                 self._steps.write_reset(row, time_step, self._masks[row])
             else:
+                if not self._episode_steps[row]:  # Not at the reset, which follows a fault at once.
+                    self._infos[row], self._sums[row] = None, {}
                 action = self._decode(self._actions[row])
                 if row in self._exact:
                     action = like(action, self._exact[row])
                 self._latest[row] = time_step = self._envs[row].step(action)
+                if self._has_info:
+                    self._infos[row] = info = self._envs[row].info
+                    if info:
+                        add_numbers(self._sums[row], info)
                 self._ended[row] = self._steps.write_step(row, time_step, self._masks[row])
                 self._episode_steps[row] += 1
         except Exception as error:

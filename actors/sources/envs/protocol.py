@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from dm_env import StepType
 
+from raybow.common.measures import EpisodeInfo
 from raybow.common.specs.action_masks import MaskFormat
 from raybow.common.specs.env_spec import MASK, EnvSpec, Observations
 
@@ -94,8 +95,8 @@ class BatchedEnv(Protocol):
 
     def view(self, row: int) -> View: ...
 
-    def last_infos(self, ended: np.ndarray) -> list[Any]:
-        """Of the marked rows, whose episodes have just ended. Empty ones may be left out."""
+    def episode_infos(self, rows: np.ndarray) -> list[EpisodeInfo]:
+        """One for each marked row: of its episode so far, or of the one that just ended or broke off."""
 
     def reseed(self, seeds: Sequence[int]) -> bool:
         """For the next `reset`. Returns whether the simulators can be seeded without being made anew."""

@@ -10,6 +10,7 @@ from raybow.actors.sources.envs.faults import FaultLog, closed_on_error, describ
 from raybow.actors.sources.envs.protocol import Steps, View
 from raybow.actors.sources.envs.vector_adapter import VectorSimulator
 from raybow.common.errors import RunError, UsageError
+from raybow.common.measures import EpisodeInfo
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.common.utils import heartbeat
 
@@ -25,6 +26,7 @@ class VectorBatch:
         with closed_on_error(self):
             builder.build(0)
             self._simulator = self._open()
+        self._infos = self._simulator.infos
 
     def reset(self) -> Steps:
         return self._guarded(self._simulator.reset)
@@ -32,6 +34,7 @@ class VectorBatch:
     def step(
         self, actions: np.ndarray, active: np.ndarray | None = None, exact: Mapping[int, Any] = {}
     ) -> Steps:
+        self._infos = self._simulator.infos  # They outlive the simulator if it fails now.
         steps = self._guarded(lambda: self._simulator.step(actions, exact))
         self._steps_since_build += 1
         if steps.ended.any():
@@ -41,8 +44,8 @@ class VectorBatch:
     def view(self, row: int) -> View:
         return self._simulator.view(row)
 
-    def last_infos(self, ended: np.ndarray) -> list[Any]:
-        return self._simulator.last_infos(ended)
+    def episode_infos(self, rows: np.ndarray) -> list[EpisodeInfo]:
+        return self._infos.of(rows)
 
     def reseed(self, seeds: Sequence[int]) -> bool:
         self._simulator.seed = seeds[0]

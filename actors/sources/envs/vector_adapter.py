@@ -19,11 +19,10 @@ from raybow.actors.sources.envs.reading import (
     own_mask,
 )
 from raybow.actors.sources.envs.spaces import to_spec
+from raybow.actors.sources.envs.vector_infos import FINAL_KEYS, VectorInfos, is_marker, of_stream
 from raybow.actors.sources.envs.wrappers import find_masks
 from raybow.common.errors import RunError, UsageError
 from raybow.common.specs.env_spec import MASK, Entry, EnvSpec, Observations
-
-_FINAL_KEYS = ("final_obs", "final_observation")  # The second is from before Gymnasium 1.0.
 
 
 class GymnasiumVector:
@@ -60,7 +59,7 @@ class VectorSimulator:
         self.seed: int | None = vector.seed
         self._shown: tuple[Any, Any, np.ndarray | None]  # by the latest call: observations, infos and masks
         self._before_a_partial_reset: tuple[tuple[Any, Any, np.ndarray | None], np.ndarray] | None = None
-        self._last_info: Mapping[str, Any] = {}
+        self.infos = VectorInfos(self.size)
         self._inspector = Inspector(spec)
         self._masks = _find_masks(vector.env) if spec.mask_apart else None
         # Vectors write their mode into dicts that whole classes share, so there it may be another's.
@@ -69,16 +68,17 @@ class VectorSimulator:
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
         shared = metadata is VectorEnv.metadata and not hasattr(core, "autoreset_mode")
         self._mode_is_a_guess = shared or not mode
-        self._due_to_reset = np.zeros(self.size, bool)
+        self._none = self._due_to_reset = self._starting = np.zeros(self.size, bool)
 
     def reset(self) -> Steps:
         seeding = {} if self.seed is None else {"seed": self.seed}
-        self.seed, self._due_to_reset = None, np.zeros(self.size, bool)
+        self.seed, self._due_to_reset, self._starting = None, self._none, ~self._none
         observation = self._read(*self._env.reset(**seeding))
         zeros = np.zeros(self.size, np.float32)
         return self._inspected(Steps(np.full(self.size, FIRST, np.int8), zeros, zeros + 1, observation))
 
     def step(self, actions: np.ndarray, exact: Mapping[int, Any] = {}) -> Steps:
+        self.infos.restart(self._starting)
         decoded = self._spec.actions.decode(actions)
         for row, action in exact.items():
             own = like(self._spec.actions.decode(actions[row]), action)
@@ -94,9 +94,10 @@ class VectorSimulator:
                 "The vector environment paid or ended in the step after an episode's end, which should only "
                 'reset it. Say when it resets in its metadata["autoreset_mode"].'
             )
-        if self._mode_is_a_guess and any(key in info for key in _FINAL_KEYS):
+        if self._mode_is_a_guess and any(key in info for key in FINAL_KEYS):
             self._mode = AutoresetMode.SAME_STEP
-        self._last_info = info.get("final_info", {}) if self._mode == AutoresetMode.SAME_STEP else info
+        self.infos.add(info, ~first, ended if self._mode == AutoresetMode.SAME_STEP else self._none)
+        self._starting = ended
         if self._mode == AutoresetMode.NEXT_STEP:
             self._due_to_reset = ended
         elif ended.any() and self._mode == AutoresetMode.SAME_STEP:
@@ -115,11 +116,7 @@ class VectorSimulator:
         raw, info, legal = before[0] if before and not before[1][row] else self._shown
         observation = tree.map_structure(lambda x: x[row], raw)
         mask = own_mask(observation, None if legal is None else legal[row], self._spec)
-        return View(observation, mask, _of_stream(info, row, self.size))
-
-    def last_infos(self, ended: np.ndarray) -> list[Any]:
-        rows = np.flatnonzero(ended).tolist() if len(self._last_info) else []
-        return [_of_stream(self._last_info, row, self.size) for row in rows]
+        return View(observation, mask, of_stream(info, row, self.size))
 
     def _column(self, values: Any, name: str, dtype: Any) -> np.ndarray:
         if np.size(values) != self.size:
@@ -176,7 +173,7 @@ class VectorSimulator:
         )
 
     def _final_from(self, info: Mapping[str, Any], ended: np.ndarray, terminated: np.ndarray) -> Observations:
-        finals = next((info[key] for key in _FINAL_KEYS if key in info), [None] * self.size)
+        finals = next((info[key] for key in FINAL_KEYS if key in info), [None] * self.size)
         batched_nest = isinstance(finals, Mapping | tuple) and self._spec.observed[0].path != ()
         rows = np.flatnonzero(ended).tolist()
         final = StepsBuilder(self._spec, len(rows))
@@ -199,22 +196,10 @@ class VectorSimulator:
         return steps
 
 
-def _of_stream(info: Any, row: int, size: int) -> Any:
-    """Before Gymnasium 1.0, the final infos were an array of dicts."""
-    if not isinstance(info, Mapping):
-        return info[row] if (isinstance(info, list | tuple) or np.ndim(info)) and len(info) == size else info
-    return {
-        key: _of_stream(value, row, size)
-        for key, value in info.items()
-        if not (str(key)[:1] == "_" and key[1:] in info)
-        and np.broadcast_to(info.get(f"_{key}", True), size)[row]
-    }
-
-
 def _unmarked(value: Any) -> Any:
     if not isinstance(value, Mapping):
         return value
-    return {key: _unmarked(x) for key, x in value.items() if not (key[:1] == "_" and key[1:] in value)}
+    return {key: _unmarked(x) for key, x in value.items() if not is_marker(key, value)}
 
 
 def _find_masks(env: Any) -> Callable[[], Any] | None:

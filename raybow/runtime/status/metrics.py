@@ -181,10 +181,11 @@ class MetricsRecorder:
         if measures is not None and measures.overflowed and not self._warned_of_measures:
             self._warned_of_measures = True
             self.tell(
-                f"Warning: of the episodes' last info, only the first {MOST_KEYS} numbers are recorded, "
+                f"Warning: of the episodes' info, only the first {MOST_KEYS} numbers are recorded, "
                 f"and only under keys of up to {MOST_KEY_LENGTH} characters."
             )
-        return {f"info/{key}": mean for key, mean in (measures.means() if measures else {}).items()}
+        groups = {"info": measures.means(), "info_sum": measures.sums()} if measures else {}
+        return {f"{group}/{key}": mean for group, means in groups.items() for key, mean in means.items()}
 
     def _write(self, phase: str, values: dict[str, Any]) -> None:
         names = ("env_steps", "updates", "inserted", "sampled", "episodes", "restarts")
