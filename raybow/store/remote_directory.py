@@ -43,11 +43,11 @@ class RemoteDirectory(RunDirectory):
     def require_no_run(self) -> None:
         super().require_no_run()
         with self._reaching():
-            self._lease.require_place()
+            self._lease.require_free_name()
 
     def take_news(self) -> list[str]:
         if self._lease.lost:
-            raise RunError(f"Another command has taken over {self.location}, so this one stores no more.")
+            self._lease.require()
         return super().take_news()
 
     @contextlib.contextmanager
@@ -55,10 +55,9 @@ class RemoteDirectory(RunDirectory):
         with super().owned():
             if self._in_use():
                 raise self._in_use_error()
-            with self._reaching():
-                self._lease.require_place()
-                self._lease.take()
             try:
+                with self._reaching():
+                    self._lease.take()
                 with self._repeating(self._lease.renew):
                     with self._reaching():
                         names = self._mirror.names()
@@ -72,8 +71,7 @@ class RemoteDirectory(RunDirectory):
                         self._upload_last()
                         self._empty()
             finally:
-                with contextlib.suppress(Exception):  # Then the lease runs out by itself.
-                    self._lease.release()
+                self._lease.release()
 
     def _own_files(self) -> list[str]:
         with self._reaching():
@@ -88,26 +86,25 @@ class RemoteDirectory(RunDirectory):
         return UsageError(f"{error} If it has died, its claim ends within {lease.SECONDS:g} s.")
 
     def _upload(self) -> None:
-        self._lease.check()
-        for _ in self._mirror.upload():
-            if self._lease.lost:
-                return
+        self._mirror.upload(self._lease.require)
         if self._failing:
             self._failing = False
             self._news.append(f"{self.location} is up to date again.")
 
     def _upload_last(self) -> None:
         try:
+            self._lease.require()
             self._upload()
-            self.take_news()
         except Exception as error:
+            cause = "" if self._lease.lost else f"The end of the run could not be stored in {self.location}: "
             raise RunError(
-                f"The end of the run could not be stored in {self.location}: {error}\n"
-                f"All of it is in {self._set_aside()}, which `raybow resume` takes too."
+                f"{cause}{error}\nThis command's copy of the run is in {self._set_aside()}, "
+                "which `raybow resume` takes too."
             ) from None
 
     @contextlib.contextmanager
     def _repeating(self, job: Callable[[], None]) -> Iterator[None]:
+        """Runs the job on a thread, once a period, for as long as the block lasts."""
         stop = threading.Event()
 
         def repeat() -> None:
@@ -116,7 +113,7 @@ class RemoteDirectory(RunDirectory):
                     job()
                 except Exception as error:  # Each file system has errors of its own.
                     if not self._failing:
-                        self.warn(f"cannot write to {self.location} ({error}). Trying on.")
+                        self.warn(f"cannot write to {self.location} ({error}). Training goes on.")
                     self._failing = True
 
         thread = threading.Thread(target=repeat, daemon=True)
@@ -139,6 +136,7 @@ class RemoteDirectory(RunDirectory):
         self.logs.mkdir()
 
     def _set_aside(self) -> Path:
+        """Moves the local files to a folder that no later command empties."""
         aside = self.path.with_name(f"{self.path.name}-unsent-{time.time_ns()}")
         aside.mkdir()
         for path in self.path.glob("[!.]*"):

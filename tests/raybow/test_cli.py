@@ -43,6 +43,7 @@ from toolbox import ROOT, toy
         ("export . --format onnx --out policy.onnx", "is no run directory"),
         ("export . --format onnx --out s3://bucket/a.onnx", "is a URI"),
         ("status memory://runs/*", "are patterns"),
+        ("train cartpole --out simplecache::memory://team/run", "Name the store: memory://team/run"),
         ("status nowhere://run", "Cannot use nowhere://run"),
         ("train cartpole --actors many", "or 'auto'"),
         ("train cartpole --set actors.resources.gpu=1", "Ray calls gpu CPU or GPU"),

@@ -69,6 +69,10 @@ def test_a_run_in_a_shared_bucket_resumes_elsewhere_and_asks_only_for_its_own(
         command = [sys.executable, "-m", "raybow", *map(str, words)]
         return subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=True).stdout
 
+    with pytest.raises(subprocess.CalledProcessError, match="status 2"):
+        raybow("train", "--env", toy("Signpost"), "--out", "s3://taem/project", "--inline")
+    assert [found["Name"] for found in bucket.meta.client.list_buckets()["Buckets"]] == ["team"]
+
     uri = "s3://team/project"
     raybow("train", "--env", toy("Signpost"), "--steps", 1_000, "--out", uri, *flags(SMALL))
     shutil.rmtree(tmp_path / "cache")
