@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import platform
 
 import tensorflow as tf
 
@@ -39,6 +40,8 @@ def why_no_gpu() -> str:
         return _cudnn_fault() or _compiler_fault()
     if tf.config.list_physical_devices("GPU"):
         return "This process has hidden its GPUs.\nRemove the call of tf.config.set_visible_devices."
+    if platform.system() == "Darwin":
+        return "It has no support for a Mac's GPU.\nUse a machine with one of NVIDIA's."
     if not tf.test.is_built_with_cuda():
         return (
             "This TensorFlow is built without CUDA.\n"

@@ -80,6 +80,13 @@ def test_the_refusal_names_the_first_cause_and_the_way_to_the_cpu(machine, fault
     assert "learner.gpu" not in gpu.why_no_gpu()
 
 
+def test_a_mac_gets_no_advice_for_linux(machine, monkeypatch):
+    machine(cuda=False)
+    monkeypatch.setattr("platform.system", lambda: "Darwin")
+    assert "a Mac's GPU" in gpu.why_no_gpu()
+    assert "Linux" not in gpu.why_no_gpu()
+
+
 def test_a_gpu_that_cannot_compile_is_refused(machine, monkeypatch):
     def fail(*_, **__):
         raise tf.errors.InternalError(None, None, "No PTX compilation provider\n[Op:__inference_lambda_9]")

@@ -21,6 +21,7 @@ class Node:
     name: str
     total: Resources
     has_driver: bool = False
+    apple_gpu: bool = False  # which a simulator may use, and TensorFlow cannot
     answered: bool = True
     refused: bool = False
     others: Resources = field(default_factory=dict)  # taken by other programs
@@ -43,10 +44,8 @@ class Placement:
         """What a worker reserves."""
         if role == "learner":
             gpu = self._config.learner.gpu
-            wanted = (
-                any(node.total.get("GPU") and not node.refused for node in nodes) if gpu == "auto" else gpu
-            )
-            needs = {"GPU": wanted * self._config.learner.gpu_share}
+            found = any(node.total.get("GPU") and not (node.refused or node.apple_gpu) for node in nodes)
+            needs = {"GPU": (found if gpu == "auto" else gpu) * self._config.learner.gpu_share}
         elif role == "replay":
             needs = {"memory": self._shard_bytes}
         else:

@@ -52,6 +52,8 @@ class Private(enum.Enum):
     RESOLVE_LOCALHOST = "services:resolve_ip_for_localhost"
     # A run says which node lacks what. Ray's public figures are sums over the cluster.
     FREE_RESOURCES = "state:available_resources_per_node"
+    # On a Mac, Ray declares Apple's GPU like any other, and TensorFlow cannot use it.
+    ACCELERATOR_KIND = "accelerators:get_accelerator_manager_for_resource"
 
     def get(self) -> Any:
         return getattr(*self._place())

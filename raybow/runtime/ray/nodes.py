@@ -104,6 +104,8 @@ class Nodes:
         for new in sorted(found.keys() - self._alive.keys()):
             name = f"{found[new]['NodeManagerAddress']} ({new[:8]})"
             node = self._alive[new] = Node(new, name, found[new]["Resources"], has_driver=new == here)
+            if node.has_driver and node.total.get("GPU"):
+                node.apple_gpu = Private.ACCELERATOR_KIND.get()("GPU").__name__.startswith("Apple")
             if not first:
                 self._tell(f"Node {name} has joined.")
             if not node.has_driver:

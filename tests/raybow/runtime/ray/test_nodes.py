@@ -4,15 +4,19 @@ from concurrent.futures import Future
 from types import SimpleNamespace
 
 import pytest
+from ray._private import accelerators
 
 from raybow.common.errors import UsageError
+from raybow.runtime.cluster.placement import Placement
 from raybow.runtime.ray import nodes as module
+from toolbox import config
 
 HEAD, OTHER = "a" * 56, "b" * 56
 
 
 class Cluster:
-    def __init__(self, monkeypatch, *ids):
+    def __init__(self, monkeypatch, *ids, **resources):
+        self.resources = resources
         self.ids, self.time, self.told, self.probes = list(ids), 1.0, [], []
         monkeypatch.setattr(module, "ray", self)
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: self.time))
@@ -27,7 +31,8 @@ class Cluster:
 
     def nodes(self):
         return [
-            {"NodeID": id_, "Alive": True, "NodeManagerAddress": "host", "Resources": {}} for id_ in self.ids
+            {"NodeID": id_, "Alive": True, "NodeManagerAddress": "host", "Resources": self.resources}
+            for id_ in self.ids
         ]
 
     def get_runtime_context(self):
@@ -78,3 +83,15 @@ def test_another_raybow_ends_a_start_but_on_a_late_node_is_only_left_unused(monk
     cluster.answer("no raybow")
     assert cluster.usable() == [HEAD]
     assert "stays unused" in cluster.told[-1]
+
+
+@pytest.mark.parametrize(
+    ("mac", "setting", "needs"), [(True, "auto", {}), (True, True, {"GPU": 1}), (False, "auto", {"GPU": 1})]
+)
+def test_the_learner_takes_a_macs_gpu_only_if_told_to(monkeypatch, mac, setting, needs):
+    """A learner that holds a GPU and cannot use it gets a warning."""
+    monkeypatch.setattr(accelerators.AppleGPUAcceleratorManager, "_is_apple_silicon", lambda: mac)
+    monkeypatch.setattr(accelerators.AppleGPUAcceleratorManager, "_is_metal_gpu_available", lambda: mac)
+    monkeypatch.setattr(accelerators.get_accelerator_manager_for_resource, "__dict__", {})  # Ray's cache
+    nodes = Cluster(monkeypatch, HEAD, CPU=8, GPU=1).watcher.alive
+    assert Placement(config(learner__gpu=setting), 0, cluster=False).needs("learner", nodes) == needs
