@@ -2,8 +2,7 @@
 
 Usage: python benchmarks/compare.py [PART ...] [--repeats N] [--venvs DIR] [--tasks NAME ...] [--patience X]
 
-The parts are race (against PPO), cartpole, minatar and atari (updates per second), solve (CartPole to 475)
-and replay.
+The parts are race (against PPO), cartpole, minatar and atari (updates per second) and replay.
 Each peer is installed into a virtual environment of its own at its first use.
 """
 
@@ -29,7 +28,6 @@ from runs import family, memory, train
 PEERS = Path(__file__).with_name("peers")
 TRAINING_PEERS = ("tianshou", "rllib")
 SETTLING_SECONDS, MEASURED_SECONDS = 4, 15
-SOLVE_LIMIT_SECONDS = 300
 
 
 class Result(NamedTuple):
@@ -168,24 +166,6 @@ def training(name: str, repeats: int, venvs: Path) -> None:
         print(f"{name}, {variant}: {spread(rates[variant] / faster, 2)} times the faster peer", flush=True)
 
 
-def solve(venvs: Path) -> None:
-    ours, theirs = [], []
-    for seed in range(5):
-        with train(f"cartpole --seed {seed}") as run:
-            ours.append(run.wait())
-            print(f"seed {seed}: raybow {run.status()['eval_return']:.1f} in {ours[-1]:.1f} s", end="")
-        with peer_process(python_of("tianshou", venvs), "run_tianshou.py", "cartpole", seed, 475) as process:
-            started, _ = time.monotonic(), follow(process)
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                if process.wait(SOLVE_LIMIT_SECONDS):
-                    raise SystemExit("Tianshou failed.")
-            theirs.append(time.monotonic() - started)
-        print(f", Tianshou {theirs[-1]:.1f} s", flush=True)
-    print(
-        f"to 475: raybow {spread(ours)} s, Tianshou {spread(theirs)} s: {median(ours) / median(theirs):.2f}"
-    )
-
-
 def replay(repeats: int, venvs: Path) -> None:
     pythons = {"raybow": sys.executable, "cpprb": python_of("cpprb", venvs)}
     order = [(who, case) for case in ("small", "atari") for who in pythons] + [("raybow", "huge")]
@@ -206,7 +186,7 @@ def replay(repeats: int, venvs: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["race", *WORK, "solve", "replay"])
+    parser.add_argument("parts", nargs="*", default=["race", *WORK, "replay"])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--venvs", type=Path, default=Path("~/.cache/raybow/peers").expanduser())
     parser.add_argument("--tasks", nargs="*", default=[], help="of the race; by default all")
@@ -222,8 +202,6 @@ def main() -> None:
                 arguments.repeats,
                 arguments.patience,
             )
-        elif part == "solve":
-            solve(arguments.venvs.absolute())
         elif part == "replay":
             replay(arguments.repeats, arguments.venvs.absolute())
         else:

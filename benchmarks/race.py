@@ -59,6 +59,13 @@ def race(python: Path, names: list[str], repeats: int, patience: float) -> None:
             f"{name}: {own:.1f} s against {ratios[name] * own:.1f} s, {bound}{ratios[name]:.2f} x",
             flush=True,
         )
-    for label, kinds in (("all", (True, False)), ("tuned on", (True,)), ("held out", (False,))):
-        if group := [ratio for name, ratio in ratios.items() if TASKS[name].tuned_on in kinds]:
-            print(f"{label}: {geometric_mean(group) if all(group) else 0:.2f}, and {min(group):.2f} at worst")
+    for label, mean in means(ratios).items():
+        print(f"geometric mean against {label}: {mean:.2f} x")
+
+
+def means(ratios: dict[str, float]) -> dict[str, float]:
+    """One mean over all tasks would pass a win over an untuned PPO off as one over a tuned PPO."""
+    groups: dict[str, list[float]] = {}
+    for name, ratio in ratios.items():
+        groups.setdefault("tuned PPO" if TASKS[name].ppo_is_tuned else "untuned PPO", []).append(ratio)
+    return {label: geometric_mean(group) if all(group) else 0.0 for label, group in groups.items()}

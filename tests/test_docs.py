@@ -16,3 +16,20 @@ def test_links_lead_to_files_that_exist():
     ]
     assert len(links) > 10
     assert [link for link in links if not link.exists()] == []
+
+
+def test_the_races_two_means_follow_from_its_rows(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks/peers")
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    race, page = runpy.run_path(str(ROOT / "benchmarks/race.py")), (ROOT / "docs/benchmarks.md").read_text()
+    tuned = {name for name, task in race["TASKS"].items() if task.ppo_is_tuned}
+    assert tuned == runpy.run_path(str(ROOT / "benchmarks/peers/run_ppo.py"))["ZOO"].keys()
+
+    ratios = {
+        name: re.search(rf"^\| {name}\b.*?([\d.]+)\N{{MULTIPLICATION SIGN}}", page, re.M)
+        for name in race["TASKS"]
+    }
+    means = race["means"]({name: float(found[1]) for name, found in ratios.items()})
+    for text in (page, (ROOT / "README.md").read_text()):
+        assert f"{means['tuned PPO']:.2f}\N{MULTIPLICATION SIGN}" in text
+        assert re.search(rf"(is|\|) {means['untuned PPO']:.1f}\N{{MULTIPLICATION SIGN}}(\.| over four)", text)

@@ -1,4 +1,4 @@
-"""Usage: run_tianshou.py WORK SEED [TARGET]. Prints its updates, and ends at that evaluation return."""
+"""Usage: run_tianshou.py WORK SEED. Trains until it is killed, and prints its updates."""
 
 import sys
 
@@ -14,8 +14,6 @@ from tianshou.utils.net.discrete import NoisyLinear
 from tianshou.utils.torch_utils import policy_within_training_step, torch_train_mode
 from torch import nn
 from work import ATOMS, CAPACITY, DISCOUNT, ENVS, MIN_SIZE, N_STEP, STEPS_PER_UPDATE, WORK, make_env
-
-EVAL_PERIOD_STEPS, EVAL_EPISODES = 2_000, 20  # as in raybow's preset
 
 
 class Network(nn.Module):
@@ -42,7 +40,7 @@ class Network(nn.Module):
         return x / 255 if self._name == "atari" else x.permute(0, 3, 1, 2) if self._name == "minatar" else x
 
 
-def main(name: str, seed: str, target: str | None = None) -> None:
+def main(name: str, seed: str) -> None:
     work, count = WORK[name], ENVS[name]
     torch.set_num_threads(work.threads)
     torch.manual_seed(int(seed))
@@ -72,7 +70,6 @@ def main(name: str, seed: str, target: str | None = None) -> None:
     frames = {"ignore_obs_next": True, "save_only_last_obs": True, "stack_num": 4} if name == "atari" else {}
     buffer = PrioritizedVectorReplayBuffer(CAPACITY, count, alpha=0.5, beta=0.4, **frames)
     collector = Collector(algorithm, envs, buffer, exploration_noise=True)
-    tester = target and Collector(algorithm, DummyVectorEnv([make] * EVAL_EPISODES))
     collector.collect(n_step=-(-MIN_SIZE // count) * count, random=True, reset_before_collect=True)
     updates = 0
     while True:
@@ -82,11 +79,6 @@ def main(name: str, seed: str, target: str | None = None) -> None:
                 algorithm.update(buffer, work.batch_size)
                 updates += 1
                 print("updates", updates, flush=True)
-        if tester and updates * STEPS_PER_UPDATE % EVAL_PERIOD_STEPS == 0:
-            with torch_train_mode(algorithm, False):
-                returns = tester.collect(n_episode=EVAL_EPISODES, reset_before_collect=True).returns
-            if returns.mean() >= float(target):
-                return
 
 
 if __name__ == "__main__":

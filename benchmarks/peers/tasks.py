@@ -10,8 +10,8 @@ from gymnasium import spaces
 class Task(NamedTuple):
     env: str
     goal: float
-    tuned_on: bool
-    """Whether raybow's defaults were chosen with it."""
+    ppo_is_tuned: bool
+    """Whether RL Zoo has settings for it. Otherwise PPO runs with the library's defaults."""
 
 
 TASKS = {
@@ -19,9 +19,9 @@ TASKS = {
     "MountainCar": Task("MountainCar-v0", -120, True),
     "LunarLander": Task("LunarLander-v3", 200, True),
     "DoorKey": Task("minigrid:MiniGrid-DoorKey-5x5-v0", 0.9, True),
-    "Taxi": Task("Taxi-v4", 7, True),  # masked
-    "Acrobot": Task("Acrobot-v1", -100, False),
-    "Unlock": Task("minigrid:MiniGrid-Unlock-v0", 0.9, False),  # sparse
+    "Taxi": Task("Taxi-v4", 7, False),  # masked
+    "Acrobot": Task("Acrobot-v1", -100, True),
+    "Unlock": Task("minigrid:MiniGrid-Unlock-v0", 0.9, True),  # sparse
     "FrozenLake": Task("FrozenLake-v1", 0.68, False),  # stochastic
     "Breakout": Task("MinAtar/Breakout-v0", 10, False),  # a board
     "Courier": Task(f"{__file__}:Courier", 8, False),  # a nest
