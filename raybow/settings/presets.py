@@ -178,7 +178,7 @@ PRESETS["r2d2"] = PRESETS["apex"] | {
     "learner.publish_period_updates": 10,
     "learner.report_period_updates": 32,
 }
-# Clark et al. (2025), with fixed quantiles in place of IQN, and double Q-learning in place of Munchausen.
+# Clark et al. (2025), Beyond the Rainbow. docs/running.md lists how this differs.
 PRESETS["btr"] = PRESETS["atari"] | {
     "agent.head": "quantile",
     "agent.atoms": 32,
