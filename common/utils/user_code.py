@@ -46,7 +46,8 @@ def load_object(reference: str) -> Any:
 
 def load_module(target: str) -> ModuleType:
     """Imports `path/to/file.py`, `package.module`, or `folder/package.module`, once per process."""
-    importlib.invalidate_caches()
+    with _LOCK:  # It fails with a KeyError if two threads call it at once.
+        importlib.invalidate_caches()
     path = Path(target).expanduser().absolute()
     if target.endswith(".py"):
         if not path.is_file():

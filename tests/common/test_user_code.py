@@ -1,7 +1,10 @@
+import contextlib
 import queue
 import subprocess
 import sys
 import textwrap
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -22,6 +25,23 @@ def run_python(code: str, cwd: Path) -> str:
     done = subprocess.run([sys.executable, "-P", "-c", code], cwd=cwd, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def test_threads_can_load_at_once(tmp_path, monkeypatch):
+    class Meeting:
+        """Holds a thread inside `invalidate_caches`, until the other is in there too or stays out."""
+
+        barrier = threading.Barrier(2, timeout=0.2)
+
+        def invalidate_caches(self):
+            with contextlib.suppress(threading.BrokenBarrierError):
+                self.barrier.wait()
+
+    write(tmp_path, {"threaded.py": "token = 1"})
+    monkeypatch.setitem(sys.path_importer_cache, str(tmp_path / "meeting"), Meeting())
+    monkeypatch.setitem(sys.path_importer_cache, str(tmp_path / "stale"), None)
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(load_object, [f"{tmp_path}/threaded.py:token"] * 2)) == [1, 1]
 
 
 def test_a_file_runs_once(tmp_path):
