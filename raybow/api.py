@@ -1,6 +1,5 @@
 """Training and resuming from Python. The command line calls these too."""
 
-import functools
 import itertools
 import os
 import re
@@ -8,14 +7,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal, ParamSpec
+from typing import Any, Literal
 
 from raybow.common.errors import UsageError
 from raybow.common.messages import Arrays
 from raybow.common.tensorflow.startup import import_tensorflow
 from raybow.progress import open_progress
 from raybow.runtime.launch import Callback, Counters, is_cluster, launch
-from raybow.runtime.ray.head_start import head_start
 from raybow.settings import fit
 from raybow.settings.keys import flatten
 from raybow.settings.resolve import Env, Plan, resolve
@@ -24,8 +22,6 @@ from raybow.store.locations import Location, for_reading, for_writing, is_uri
 from raybow.store.policies import read_policy
 from raybow.store.run_directory import RunDirectory
 from raybow.store.seeds import members
-
-Arguments = ParamSpec("Arguments")
 
 
 @dataclass(frozen=True)
@@ -41,16 +37,6 @@ class Run:
     """Of the best policy, on episodes that chose nothing: `mean`, `interval`, `baseline` and more."""
 
 
-def _with_head_start(function: Callable[Arguments, Run]) -> Callable[Arguments, Run]:
-    @functools.wraps(function)
-    def wrapped(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Run:
-        with head_start(not kwargs.get("inline") and kwargs.get("address") is None):
-            return function(*args, **kwargs)
-
-    return wrapped
-
-
-@_with_head_start
 def train(
     config: Location | None = None,
     *,
@@ -119,7 +105,6 @@ def train(
     return _result(directory, counters, final)
 
 
-@_with_head_start
 def resume(
     directory: Location,
     *,

@@ -1,7 +1,9 @@
 """The command line. TensorFlow and Ray are imported only by the commands that need them."""
 
+import atexit
 import contextlib
 import ctypes
+import gc
 import json
 import os
 import signal
@@ -306,6 +308,7 @@ def _conclude(run: api.Run) -> None:
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    atexit.register(gc.freeze)  # Python's last collections would take a third of a second.
     try:
         app()
     except RaybowError as error:

@@ -16,7 +16,6 @@ from typing import IO, Any, NamedTuple
 from raybow import api
 from raybow.common.errors import UsageError
 from raybow.common.utils.memory import machine_memory
-from raybow.runtime.ray.head_start import give_up_head_start
 from raybow.runtime.ray.reaper import end_with_parent
 from raybow.runtime.signals import StopSignals
 from raybow.settings.keys import Settings
@@ -79,7 +78,6 @@ def train(
 
 def resume(folder: str, env: str | None, overrides: Settings, where: Where) -> int:
     """A run that has finished stays as it is, unless it is given another end."""
-    give_up_head_start()
     _refuse_a_seed(overrides)
     runs, statuses = members(folder), statuses_in(folder)
     with for_reading(next(iter(runs.values()))) as first:

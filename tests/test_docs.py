@@ -25,11 +25,9 @@ def test_the_races_two_means_follow_from_its_rows(monkeypatch):
     tuned = {name for name, task in race["TASKS"].items() if task.ppo_is_tuned}
     assert tuned == runpy.run_path(str(ROOT / "benchmarks/peers/run_ppo.py"))["ZOO"].keys()
 
-    ratios = {
-        name: re.search(rf"^\| {name}\b.*?([\d.]+)\N{{MULTIPLICATION SIGN}}", page, re.M)
-        for name in race["TASKS"]
-    }
+    times = "\N{MULTIPLICATION SIGN}"
+    ratios = {name: re.search(rf"^\| {name}\b.*?([\d.]+){times}", page, re.M) for name in race["TASKS"]}
     means = race["means"]({name: float(found[1]) for name, found in ratios.items()})
     for text in (page, (ROOT / "README.md").read_text()):
-        assert f"{means['tuned PPO']:.2f}\N{MULTIPLICATION SIGN}" in text
-        assert re.search(rf"(is|\|) {means['untuned PPO']:.1f}\N{{MULTIPLICATION SIGN}}(\.| over four)", text)
+        assert f"{means['tuned PPO']:.2f}{times}" in text
+        assert re.search(rf"(is|\|) {means['untuned PPO']:.1f}{times}(\.| over four)", text)

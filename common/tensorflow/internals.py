@@ -21,6 +21,3 @@ from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 # An export's variables become constants. There is no public way, and tf2onnx warns through the second.
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 from tensorflow.python.util.deprecation import silence
-
-# It sets environment variables. A lazy import would get to it later, when nothing takes them back.
-import tensorflow.python.tpu

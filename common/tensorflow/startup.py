@@ -101,6 +101,11 @@ def import_tensorflow(threads: int | None = None, *, onednn: bool = False, start
         undo.callback(sys.setdlopenflags, sys.getdlopenflags())
         sys.setdlopenflags(os.RTLD_LAZY)  # Few of its symbols are ever called, and binding all takes 0.3 s.
         importlib.import_module("tensorflow")
-        importlib.import_module("raybow.common.tensorflow.internals")  # Part of it sets variables too.
         if start:
             start_tensorflow(threads)
+
+
+def import_tensorflow_aloud() -> None:
+    """For a worker, whose output goes to Ray's logs. `start_tensorflow` is left to the caller."""
+    with default_variables(TF_CPP_MIN_LOG_LEVEL="0"):
+        import_tensorflow(onednn=True, start=False)

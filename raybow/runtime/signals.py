@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Self
 
-from raybow.runtime.ray.session import kill_private_ray
+from raybow.runtime.ray.local import kill_private_ray
 
 # Wrappers often send a signal twice, to the process and to its group. Within this time it counts once.
 # A terminal that closes is in no hurry, however often it says so.

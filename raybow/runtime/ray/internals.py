@@ -19,20 +19,17 @@ class Private(enum.Enum):
     CLUSTER_MODE = "ray_constants:ENABLE_RAY_CLUSTER"
     # The dashboard asks cloud metadata addresses, even with include_dashboard=False. So does a TPU's probe.
     NODE = "node:Node"
-    START_DASHBOARD = "node:Node.start_api_server"
+    DASHBOARD = "node:Node.start_api_server"
     ACCELERATORS = "accelerators:get_all_accelerator_resource_names"
     # The autoscaler and the log forwarder would be two more Python processes, with no work.
-    START_AUTOSCALER = "node:Node.start_monitor"
-    START_LOG_FORWARDER = "node:Node.start_log_monitor"
+    AUTOSCALER = "node:Node.start_monitor"
+    LOG_FORWARDER = "node:Node.start_log_monitor"
     # Ctrl-C reaches only the driver, and no process outlives it: the reaper starts and kills them all.
     POPEN = "services:ConsolePopen"
     KILL_PROCESSES = "node:Node.kill_all_processes"
     # The workers' output is in the run directory.
     MAKE_FOLDERS = "node:Node._init_temp"
     LOGS_FOLDER = "node:Node.get_logs_dir_path"
-    # Ray looks for the raylet after 0.1 s, and next a whole second later: a start takes up to 1.4 s, not 0.5.
-    START_PROCESSES = "node:Node.start_ray_processes"
-    CONTROL_STORE = "node:Node.get_gcs_client"
     # A run's token neither yields to the user's nor outlives the run. Ray caches it.
     TOKENS = "authentication.authentication_token_setup:AuthenticationTokenLoader"
     # It works under `uv run`, where Ray would ask for a runtime environment, whose agent does not run.

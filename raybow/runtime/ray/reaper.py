@@ -24,7 +24,6 @@ import psutil
 
 _STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _POLL_SECONDS = 0.2
-_OUTPUT, _LOGS = "reaper.log", "logs"
 # Only a process that waits for a dead disk or device outlasts SIGKILL for this long.
 _KILL_SECONDS = 10.0
 _PR_SET_PDEATHSIG = 1
@@ -32,36 +31,30 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 class Reaper:
-    """The driver's handle on a reaper, which deletes `scratch` and tidies the logs when it ends."""
+    """The driver's handle on a reaper, which deletes `scratch` and tidies `logs` when it ends."""
 
-    def __init__(self, scratch: Path) -> None:
-        self._scratch = scratch
+    def __init__(self, scratch: Path, logs: Path) -> None:
+        self._scratch, self._output = scratch, logs / "reaper.log"
         # Until it has left the driver's process group, a signal to that group would kill the child.
         # It inherits this mask, and drops whatever arrived meanwhile.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
         try:
-            self._output = (scratch / _OUTPUT).open(
-                "a+", errors="replace"
-            )  # Held open, it outlasts `scratch`.
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", __file__, str(os.getpid()), str(scratch)],
-                stdin=subprocess.PIPE,
-                stdout=self._output,
-                stderr=self._output,
-                bufsize=0,
-                start_new_session=True,
-            )
+            with self._output.open("a") as output:
+                self.process = subprocess.Popen(
+                    [sys.executable, "-P", __file__, str(os.getpid()), logs, scratch],
+                    stdin=subprocess.PIPE,
+                    stdout=output,
+                    stderr=output,
+                    bufsize=0,
+                    start_new_session=True,
+                )
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
-    def log_to(self, logs: Path) -> None:
-        """It may have started before the run had a directory."""
-        (self._scratch / _LOGS).symlink_to(logs)
-
-    def crash(self) -> str:
-        """The last Python traceback of a process below it, if there is one."""
-        self._output.seek(0)
-        _, heading, rest = self._output.read().rpartition("Traceback (most recent call last):")
+    def last_traceback(self) -> str:
+        """The last Python traceback of a process below the reaper, or nothing."""
+        text = self._output.read_text(errors="replace") if self._output.exists() else ""
+        _, heading, rest = text.rpartition("Traceback (most recent call last):")
         return heading and heading + rest
 
     def spawn(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
@@ -77,7 +70,6 @@ class Reaper:
             self.process.wait(_KILL_SECONDS + 2)
         assert self.process.stdin is not None
         self.process.stdin.close()
-        self._output.close()
         shutil.rmtree(self._scratch, ignore_errors=True)  # In case the reaper itself was killed.
 
     def _send(self, line: str) -> None:
@@ -142,7 +134,7 @@ def _kill_descendants() -> None:
 
 
 def _tidy(logs: Path) -> None:
-    """Leaves plain files that have something to say, under the permissions of the folder around them."""
+    """Removes links and empty files, and gives the folder the permissions of the one around it."""
     for path in sorted(logs.rglob("*"), reverse=True):
         with contextlib.suppress(OSError):
             if path.is_symlink() or (path.is_file() and path.stat().st_size == 0):
@@ -154,7 +146,7 @@ def _tidy(logs: Path) -> None:
             shutil.copymode(logs.parents[1], folder)
 
 
-def _main(driver: int, scratch: Path) -> None:
+def _main(driver: int, logs: Path, scratch: Path) -> None:
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)  # Drops a pending one.
         # A handler, because Ray's processes and their children would inherit SIG_IGN.
@@ -170,13 +162,9 @@ def _main(driver: int, scratch: Path) -> None:
         _serve(driver)
     finally:
         _kill_descendants()
-        with contextlib.suppress(OSError):  # Ray has never started.
-            logs = (scratch / _LOGS).readlink()
-            with contextlib.suppress(OSError):
-                shutil.copy(scratch / _OUTPUT, logs)
-            _tidy(logs)
+        _tidy(logs)
         shutil.rmtree(scratch, ignore_errors=True)
 
 
 if __name__ == "__main__":
-    _main(int(sys.argv[1]), Path(sys.argv[2]))
+    _main(int(sys.argv[1]), Path(sys.argv[2]), Path(sys.argv[3]))

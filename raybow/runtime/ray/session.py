@@ -4,56 +4,33 @@ Importing this module does not import Ray.
 """
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from typing import Any
 
 from raybow.runtime.ray.attach import remote_ray
-from raybow.runtime.ray.local import kill_private_ray, private_ray
-
-__all__ = ["is_cluster", "kill_private_ray", "ray_session"]
+from raybow.runtime.ray.local import private_ray
 
 
 def is_cluster(address: str | None) -> bool:
     """Whether a run is to use several machines: it has an address, or the caller's Ray has more than one."""
-    ray = sys.modules.get("ray")
-    return address is not None or (
-        ray is not None and ray.is_initialized() and sum(node["Alive"] for node in ray.nodes()) > 1
+    ray = _running_ray()
+    return address is not None or (ray is not None and sum(node["Alive"] for node in ray.nodes()) > 1)
+
+
+def ray_session(address: str | None, logs: Path, **options: Any) -> AbstractContextManager[None]:
+    """Runs a block with Ray initialised. Call nothing of Ray's after it: that would start a default instance.
+
+    If this process has initialised Ray already, that one is used and left running. Otherwise this connects
+    to the cluster at `address` (HOST:PORT or `auto`), or without one starts a `private_ray` with `options`.
+    """
+    if _running_ray():
+        return nullcontext()
+    return (
+        private_ray(logs.absolute(), **options) if address is None else remote_ray(address, logs.absolute())
     )
 
 
-@contextmanager
-def ray_session(
-    address: str | None,
-    logs: Path,
-    *,
-    gpus: int | None = None,
-    object_store_bytes: int,
-    workers: int,
-) -> Iterator[None]:
-    """Runs the block with Ray initialised.
-
-    If this process has initialised Ray already, that one is used and left running. Otherwise this connects
-    to the cluster at `address`, or with no address starts a private Ray that ends with the block.
-    Call nothing of Ray's after the block: most of its functions would start a new, default instance.
-
-    Args:
-        address: HOST:PORT of a cluster's head, `auto`, or None.
-        logs: The folder for Ray's messages and, from a private Ray, the output of its workers.
-        gpus: How many GPUs a private Ray declares; None detects them.
-        object_store_bytes: Of a private Ray's object store, from 75 MiB. It takes memory as it fills.
-        workers: How many actor processes the block will start.
-
-    Raises:
-        UsageError: The cluster at `address` cannot be used.
-        RunError: A private Ray did not start.
-    """
+def _running_ray() -> Any:
     ray = sys.modules.get("ray")
-    if ray is not None and ray.is_initialized():
-        yield
-    elif address is not None:
-        with remote_ray(address, logs.absolute()):
-            yield
-    else:
-        with private_ray(logs.absolute(), gpus=gpus, object_store_bytes=object_store_bytes, workers=workers):
-            yield
+    return ray if ray is not None and ray.is_initialized() else None

@@ -14,9 +14,9 @@ from ray.exceptions import RayError, RayTaskError
 from raybow.common.errors import RaybowError
 from raybow.common.messages import Weights, WorkerLost
 from raybow.common.remote import Answer, Args
+from raybow.common.tensorflow.startup import import_tensorflow_aloud
 from raybow.common.utils import heartbeat
 from raybow.runtime.cluster.shipment import Shipment, load_plan, unpack
-from raybow.runtime.ray.fork_server import import_tensorflow_aloud
 from raybow.runtime.roles import Host, WorkerId
 from raybow.settings.resolve import Plan
 

@@ -34,7 +34,7 @@ def test_ray_still_has_the_options_and_flags():
 def test_a_name_that_has_moved_is_an_error_and_not_a_patch_without_effect(monkeypatch):
     monkeypatch.delattr("ray._private.node.Node.start_api_server")
     with pytest.raises(RunError, match=r"has no ray\._private\.node\.Node\.start_api_server"):
-        _ = Private.START_DASHBOARD.attribute
+        _ = Private.DASHBOARD.attribute
 
 
 def test_no_other_file_has_a_private_name_and_only_its_folder_imports_ray():

@@ -25,9 +25,11 @@ PRELUDE = """
 import ctypes, json, os, signal, subprocess, sys, threading
 from pathlib import Path
 from raybow.common.errors import UsageError
-from raybow.runtime.ray.session import kill_private_ray, ray_session
+from raybow.runtime.ray.local import kill_private_ray
+from raybow.runtime.ray.session import ray_session
 
 def session(address=None, **options):
+    options.setdefault("tensorflow", False)
     return ray_session(address, Path("run logs"), object_store_bytes=1 << 27, workers=2, **options)
 
 def say(value):
@@ -171,7 +173,7 @@ def test_a_private_ray_is_small_quiet_and_keeps_to_itself(start: Start, tmp_path
         Path("run logs/ray/mine").mkdir(parents=True)
         Path("run logs/ray/mine/empty").touch()
 
-        with session(gpus=1):
+        with session(gpus=1, tensorflow=True):
             first, second = worker(), worker()
             say([ray.get(first.surroundings.remote()), ray.get(second.pid.remote())])
             say(ray.cluster_resources()["GPU"])
@@ -214,7 +216,7 @@ def test_a_private_ray_is_small_quiet_and_keeps_to_itself(start: Start, tmp_path
 
     assert not scratch.exists()
     assert (driver.logs / "ray/mine/empty").exists()
-    assert list(driver.home.iterdir()) == []
+    assert {path.name for path in driver.home.iterdir()} <= {".keras"}  # Any import of TensorFlow makes that.
     assert list(long_temp.iterdir()) == []
     modes = [path.lstat().st_mode for path in driver.logs.rglob("*")]
     assert all(stat.S_ISREG(mode) or mode == driver.logs.stat().st_mode for mode in modes)
@@ -225,7 +227,7 @@ def test_a_private_ray_is_small_quiet_and_keeps_to_itself(start: Start, tmp_path
 def test_forked_workers_share_no_random_stream_thread_pool_or_fate(start: Start) -> None:
     driver = start(
         """
-        with session():
+        with session(tensorflow=True):
             import ray
             workers = worker(), worker()
             say(ray.get([each.draws.remote() for each in workers]))
@@ -378,19 +380,26 @@ def test_the_death_of_ray_itself_is_reported_and_the_process_can_start_another(s
 
 
 @linux_only
-def test_a_fork_server_that_dies_before_ray_starts_gives_its_traceback(start: Start, tmp_path: Path) -> None:
-    (tmp_path / "tensorflow.py").write_text("raise ImportError('a broken installation')")
+@pytest.mark.parametrize(
+    "when", ["False", "not os.path.exists('started')"], ids=["at once", "after Ray's start"]
+)
+def test_a_fork_server_that_dies_gives_its_traceback(start: Start, tmp_path: Path, when: str) -> None:
+    (tmp_path / "tensorflow.py").write_text(
+        f"import os, time\nwhile {when}: time.sleep(0.02)\nraise ImportError('a broken installation')"
+    )
     driver = start(
         f"""
         from raybow.common.errors import RunError
-        from raybow.runtime.ray import head_start
         sys.path.insert(0, {str(tmp_path)!r})
-        with head_start.head_start(True):
-            head_start._waiting[0].reaper.process.wait()
-            try:
-                session().__enter__()
-            except RunError as error:
-                say(str(error))
+        try:
+            with session(tensorflow=True):
+                from raybow.runtime.ray.health import Health
+                health = Health()
+                Path("started").touch()
+                while not threading.Event().wait(0.02):
+                    health.require()
+        except RunError as error:
+            say(str(error))
         """
     )
     assert "ImportError: a broken installation" in driver.hear()
