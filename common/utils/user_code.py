@@ -1,25 +1,20 @@
 """Loads a user's class or function from `path/to/file.py:name` or `package.module:name`.
 
-A user's file imports its neighbours as a script would. Putting its folder first on `sys.path` cannot do
-that in a process that we share with it: a neighbour `queue.py` would lose to the module that is already
-loaded, and a neighbour `tree.py` would break TensorFlow. So the user's modules get an `__import__` of their
-own, which looks in their folder first, and a neighbour whose name is taken is loaded under a private one.
-
-Only those modules see it, through their own `__builtins__`: the process's `__import__` stays as it is.
-A finder on `sys.meta_path` could not do this alone, since none is asked for a module that is loaded.
+While a file loads, its folder is first on `sys.path`, so it imports its neighbours as a script would.
+Afterwards the folder is last, so that a neighbour `tree.py` cannot break a later import of TensorFlow.
 """
 
-import builtins
 import difflib
-import functools
 import importlib
 import importlib.util
 import os
 import re
 import sys
 import threading
-from collections.abc import Iterable, Sequence
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+import time
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -28,6 +23,11 @@ from raybow.common.errors import UsageError, user_traceback
 
 # What follows the colon is a Python name, or a Gymnasium id that the module registers.
 _REFERENCE = re.compile(r"(?P<target>.+):(?P<name>[^\W\d][\w.]*|[\w./-]+-v\d+|[\w.-]+/[\w.-]+)")
+
+_LOCK = threading.RLock()  # Environments may be built on several threads at once.
+_loaded: dict[Path, ModuleType] = {}  # by the target that named them
+_folders: list[str] = []  # that have been added to `sys.path`, the latest first
+_names: dict[str, float] = {}  # the top-level modules from users' folders, and when each folder was read
 
 
 def load_object(reference: str) -> Any:
@@ -46,41 +46,33 @@ def load_object(reference: str) -> Any:
 
 def load_module(target: str) -> ModuleType:
     """Imports `path/to/file.py`, `package.module`, or `folder/package.module`, once per process."""
-    with _LOCK:  # It fails with a KeyError if two threads call it at once.
-        importlib.invalidate_caches()
     path = Path(target).expanduser().absolute()
-    if target.endswith(".py"):
-        if not path.is_file():
-            files = [file.name for file in path.parent.glob("*.py")]
-            raise UsageError(f"There is no file {path}.{did_you_mean(path.name, files)}")
-        name = _folder(path.parent.resolve()).adopt_file(path.name)
-    elif not _is_module_name(path.name):
+    if target.endswith(".py") and not path.is_file():
+        files = [file.name for file in path.parent.glob("*.py")]
+        raise UsageError(f"There is no file {path}.{did_you_mean(path.name, files)}")
+    if not target.endswith(".py") and not _is_module_name(path.name):
         raise UsageError(f"{target!r} is neither a .py file nor the name of a module.")
-    elif _neighbour(path.parent, path.name.partition(".")[0]):
-        name = _folder(path.parent.resolve()).resolve(path.name)
-    else:
-        name = path.name
-    try:
-        # Unlike `import_module`, this leaves no frame of its own in the user's traceback.
-        __import__(name)
-    except (Exception, SystemExit) as error:
-        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
-            raise UsageError(
-                f"There is no module {path.name!r}, neither installed nor in {path.parent}."
-            ) from None
-        raise UsageError(f"Loading {target} failed:\n{user_traceback(error)}") from None
-    return sys.modules[name]
+    with _LOCK:
+        try:
+            if path not in _loaded:
+                _loaded[path] = _import(path)
+            return _loaded[path]
+        except (Exception, SystemExit) as error:
+            if isinstance(error, ModuleNotFoundError) and f"{path.name}.".startswith(f"{error.name}."):
+                raise UsageError(
+                    f"There is no module {path.name!r}, neither installed nor in {path.parent}."
+                ) from None
+            raise UsageError(f"Loading {target} failed:\n{user_traceback(error)}") from None
 
 
 def forget_edited_modules() -> None:
     """After an edit, this process must not go on with the old code while new workers load the new."""
-    loaded = {
-        name: module for name, module in sys.modules.copy().items() if name.partition(".")[0] in _FINDER.owned
-    }
-    loaders = [getattr(module, "__loader__", None) for module in loaded.values()]
-    if any(isinstance(loader, _Loader) and loader.edited() for loader in loaders):
-        for name in loaded:
-            del sys.modules[name]
+    with _LOCK:
+        for name, module in _modules_under(_names).items():
+            file = getattr(module, "__file__", None) or ""
+            if os.path.exists(file) and os.path.getctime(file) > _names[name.partition(".")[0]]:
+                _unload(_names)
+                return _loaded.clear()
 
 
 def absolute_reference(reference: str) -> str:
@@ -114,11 +106,66 @@ def _is_module_name(text: str) -> bool:
     return all(part.isidentifier() for part in text.split("."))
 
 
+def _import(path: Path) -> ModuleType:
+    importlib.invalidate_caches()
+    name = path.name.removesuffix(".py")
+    if path.suffix != ".py" and not _neighbour(path.parent, name.partition(".")[0]):
+        __import__(name)  # Unlike `import_module`, this leaves no frame of its own in the user's traceback.
+        return sys.modules[name]
+    private = f"_user{len(_names)}"
+    spec = importlib.util.spec_from_file_location(private, path)
+    with _first_on_the_path(path, private) as taken:
+        if spec is None or (name not in taken and _same_place(spec, _neighbour(path.parent, name))):
+            __import__(name)
+            return sys.modules[name]
+        # The file's name is taken, or no import statement can spell it.
+        module = sys.modules[private] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)  # type: ignore[union-attr]
+        return module
+
+
+@contextmanager
+def _first_on_the_path(target: Path, private: str) -> Iterator[set[str]]:
+    """Gives the names in its folder that other modules have. Its own are then kept below `private`."""
+    folder = target.parent.resolve()
+    names = {
+        name
+        for name in {entry.partition(".")[0] for entry in os.listdir(folder)}
+        if name and (spec := _neighbour(folder, name))
+        and not _same_place(spec, getattr(sys.modules.get(name), "__spec__", None))
+    }
+    if _unload(names & _names.keys()):  # They came from another of the user's folders, which gives way.
+        _loaded.clear()
+    taken = {name for name in names if name in sys.modules or _installed(name, without=folder)}
+    _names.update(dict.fromkeys([private, *(names - taken)], time.time()))
+    # A simulator in `queue.py` must not get in the way of the libraries that it imports.
+    shadowing = taken - {"__main__", target.suffix == ".py" and target.stem}
+    hidden = _unload(shadowing)
+    sys.path.insert(0, str(folder))
+    try:
+        yield taken
+    finally:
+        sys.path.remove(str(folder))
+        sys.modules.update({f"{private}.{name}": module for name, module in _unload(shadowing).items()} | hidden)
+        if str(folder) in _folders or str(folder) not in sys.path:
+            _folders[:] = dict.fromkeys([str(folder), *_folders])
+            sys.path[:] = [entry for entry in sys.path if entry not in _folders] + _folders
+
+
+def _modules_under(names: Container[str]) -> dict[str, ModuleType]:
+    return {name: module for name, module in sys.modules.copy().items() if name.partition(".")[0] in names}
+
+
+def _unload(names: Container[str]) -> dict[str, ModuleType]:
+    return {name: sys.modules.pop(name) for name in _modules_under(names)}
+
+
 def _installed(name: str, without: Path) -> ModuleSpec | None:
-    """What a process that knows nothing of one folder would import."""
-    path = [entry for entry in sys.path if Path(entry).resolve() != without.resolve()]
-    finders = (finder for finder in sys.meta_path if finder is not _FINDER)
-    specs = (finder.find_spec(name, path if finder is PathFinder else None) for finder in finders)
+    """What a process would import that knows neither this folder nor the other users' folders."""
+    path = [
+        entry for entry in sys.path if entry not in _folders and Path(entry).resolve() != without.resolve()
+    ]
+    specs = (finder.find_spec(name, path if finder is PathFinder else None) for finder in sys.meta_path)
     return next(filter(None, specs), None)
 
 
@@ -143,106 +190,3 @@ def _place(spec: ModuleSpec) -> list[Path]:
 
 def _same_place(one: ModuleSpec, other: ModuleSpec | None) -> bool:
     return other is not None and _place(one) == _place(other)
-
-
-class _Folder:
-    """The modules of one folder, and the names under which this process knows them."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._names: dict[str, str] = {}
-        self.builtins = {**vars(builtins), "__import__": self._import}
-        # Last, where it hides nothing. It serves imports by string, such as a Gymnasium entry point.
-        sys.path.append(str(path))
-
-    def adopt_file(self, filename: str) -> str:
-        stem = filename.removesuffix(".py")
-        spec = importlib.util.spec_from_file_location(stem, self._path / filename)
-        assert spec is not None
-        if "." not in stem and _same_place(spec, _neighbour(self._path, stem)):
-            return self.resolve(stem)
-        # No import statement leads to this file, as when a package beside it has the same name.
-        with _LOCK:
-            if filename not in self._names:
-                self._names[filename] = _FINDER.own(self._private(stem), spec, self)
-        return self._names[filename]
-
-    def resolve(self, module: str) -> str:
-        """The name to import in place of `module`."""
-        top, dot, rest = module.partition(".")
-        if top not in self._names:
-            with _LOCK:
-                self._names[top] = self._names.get(top) or self._adopt(top)
-        return self._names[top] + dot + rest
-
-    def _adopt(self, name: str) -> str:
-        spec = _neighbour(self._path, name)
-        if spec is None:
-            return name
-        if name in sys.modules:
-            if _same_place(spec, getattr(sys.modules[name], "__spec__", None)):
-                return name
-        elif _same_place(spec, importlib.util.find_spec(name)):
-            return _FINDER.own(name, spec, self)
-        return _FINDER.own(self._private(name), spec, self)
-
-    def _private(self, name: str) -> str:
-        return f"_user{len(_FINDER.owned)}_{name.replace('.', '_')}"
-
-    def _import(
-        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
-    ) -> ModuleType:
-        return builtins.__import__(name if level else self.resolve(name), globals, locals, fromlist, level)
-
-
-class _Loader(SourceFileLoader):
-    def __init__(self, name: str, path: str, folder: _Folder) -> None:
-        super().__init__(name, path)
-        self._folder = folder
-        self._stamp = self.path_stats(path)
-
-    def edited(self) -> bool:
-        return os.path.exists(self.path) and self.path_stats(self.path) != self._stamp
-
-    def exec_module(self, module: ModuleType) -> None:
-        vars(module)["__builtins__"] = self._folder.builtins
-        super().exec_module(module)
-
-
-class _Finder:
-    """Finds users' modules and their submodules, and gives each its folder's `__import__`."""
-
-    def __init__(self) -> None:
-        self.owned: dict[str, tuple[ModuleSpec, _Folder]] = {}
-
-    def own(self, name: str, spec: ModuleSpec, folder: _Folder) -> str:
-        if not self.owned:
-            sys.meta_path.insert(0, self)
-        self.owned[name] = spec, folder
-        return name
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
-        top = name.partition(".")[0]
-        if top not in self.owned:
-            return None
-        top_spec, folder = self.owned[top]
-        found = top_spec if name == top else PathFinder.find_spec(name, path)
-        if found is None:
-            return None
-        loader = found.loader
-        if isinstance(loader, SourceFileLoader):
-            loader = _Loader(name, loader.path, folder)
-        spec = ModuleSpec(name, loader, origin=found.origin)
-        spec.submodule_search_locations = found.submodule_search_locations
-        spec.has_location = found.has_location
-        return spec
-
-
-_LOCK = threading.RLock()  # environments may be built on several threads at once
-_FINDER = _Finder()
-_cached_folder = functools.cache(_Folder)
-
-
-def _folder(path: Path) -> _Folder:
-    with _LOCK:
-        return _cached_folder(path)

@@ -4,13 +4,15 @@ import subprocess
 import sys
 import textwrap
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from raybow.common.errors import UsageError
-from raybow.common.utils.user_code import absolute_reference, load_object
+from raybow.common.utils.user_code import absolute_reference, forget_edited_modules, load_object
+from toolbox import wait_for
 
 
 def write(folder: Path, files: dict[str, str]) -> Path:
@@ -55,7 +57,7 @@ def test_installed_module_and_dotted_name():
 
 @pytest.mark.parametrize("filename", ["my-env.py", "env.v2.py", "random.py", "time.py", "__main__.py"])
 def test_a_file_may_have_any_name(tmp_path, filename):
-    write(tmp_path, {filename: "value = 7"})
+    write(tmp_path, {filename: "import random, time\nvalue = random.choice([7]) + 0 * time.time()"})
     assert load_object(f"{tmp_path}/{filename}:value") == 7
 
 
@@ -67,9 +69,8 @@ def test_neighbours_win_whatever_their_name(tmp_path, name):
             f"{name}.py": f"value = {name!r}",
             "between.py": f"from {name} import value",
             "mine.py": f"""
-                import between
+                import between, {name}
                 def late():
-                    import {name}
                     return between.value, {name}.value
             """,
         },
@@ -113,8 +114,35 @@ def test_files_of_one_name_in_two_folders_do_not_mix(tmp_path):
     twin = "def get():\n    import twin_helper\n    return twin_helper.value"
     for name in "ab":
         write(tmp_path / name, {"twin.py": twin, "twin_helper.py": f"value = {name!r}"})
-    a, b = (load_object(f"{tmp_path}/{name}/twin.py:get") for name in "ab")
-    assert [b(), a(), b()] == ["b", "a", "b"]
+    assert [load_object(f"{tmp_path}/{name}/twin.py:get")() for name in "abab"] == list("abab")
+
+
+def test_an_environment_and_a_rule_keep_their_own_helpers_of_one_name(tmp_path):
+    for name in ("plant", "policy"):
+        files = {f"{name}.py": "import shared_name", "shared_name.py": f"value = {name!r}"}
+        write(tmp_path / name, files)
+    for name in ("plant", "policy") * 2:
+        assert load_object(f"{tmp_path}/{name}/{name}.py:shared_name").value == name
+
+
+@pytest.mark.parametrize(
+    ("helper", "text"),
+    [
+        ("early", "import early\nget = lambda: early"),
+        ("later", "get = lambda: __import__('later')"),
+        ("tree", "import tree\nget = lambda: tree"),
+    ],
+)
+def test_an_edited_neighbour_is_loaded_again_and_only_then(tmp_path, helper, text):
+    def loaded():
+        forget_edited_modules()
+        return load_object(f"{tmp_path}/edited.py:get")()
+
+    write(tmp_path, {"edited.py": text, f"{helper}.py": "value = 1"})
+    first, now = loaded(), time.time()
+    assert loaded() is first
+    wait_for(lambda: (write(tmp_path, {f"{helper}.py": "value = 22"}) / f"{helper}.py").stat().st_ctime > now)
+    assert (first.value, loaded().value) == (1, 22)
 
 
 @pytest.mark.parametrize("filename", ["records.py", "types.py"])
