@@ -7,7 +7,6 @@ import tensorflow as tf
 
 from raybow.common.networks.cores import History
 from raybow.common.networks.network import Network, Stacks
-from raybow.common.networks.readouts.base import Legal
 from raybow.common.specs.env_spec import MASK, Observations
 
 # One draw for all streams halves the matrix products. Each stream still gets a fresh one at each step.
@@ -47,7 +46,7 @@ def decide(
         previous = tf.cast(memory[:, size:], tf.int32) - 1
         history = History(memory[:, :size], previous[:, :1] < 0, previous[:, None])
     outputs = network.with_noise(noise)(stacks, history)
-    choice = network.readout.choose(outputs.head, Legal(mask, outputs.legality), forced)
+    choice = network.readout.choose(outputs.head, mask, forced)
     if memory is not None:
         numbers = tf.reshape(choice.actions, [-1, memory.shape[1] - size])
         memory = tf.concat([outputs.state, tf.cast(numbers + 1, tf.float32)], axis=1)

@@ -11,6 +11,8 @@ from raybow.common.networks.network import Network
 from raybow.common.specs.env_spec import MASK
 from raybow.common.specs.game import own_mask
 
+_EMPTY_MASK = "The action mask allows no action. If the episode is over, reset the environment first."
+
 
 class Policy:
     """Acts on observations as the environment gives them.
@@ -33,8 +35,11 @@ class Policy:
         Args:
             observation: As the environment gives it.
             mask: The legal actions, as the environment's `action_masks()` or `info["action_mask"]` gives
-                them. A policy that was trained with such masks and gets none predicts it.
+                them. A policy that was trained with such masks needs one.
             agent: In a game, the seat that is to move, as in the environment's `possible_agents`.
+
+        Raises:
+            UsageError: If the mask is missing or allows nothing, or the observation holds NaN or infinity.
         """
         seat, observation, mask = self._seated(observation, mask, agent)
         decision, self._states[seat] = self._step(observation, mask, self._states.get(seat))
@@ -62,20 +67,29 @@ class Policy:
 
     def _seated(self, observation: Any, mask: Any, agent: Any) -> tuple[int, Any, Any]:
         """The seat's number, and the observation and the mask as the network knows them."""
-        if self._seating is None:
-            if agent is not None:
-                raise UsageError(
-                    f"This policy was trained alone, so it has no seat {agent!r}. Leave agent out."
-                )
-            return 0, observation, mask
-        seat = self._seating.number(agent)
-        if mask is None and self._architecture.spec.mask_apart:
+        spec, seating = self._architecture.spec, self._seating
+        if seating is None and agent is not None:
+            raise UsageError(f"This policy was trained alone, so it has no seat {agent!r}. Leave agent out.")
+        seat = seating.number(agent) if seating else 0
+        if mask is None and spec.mask_apart:
             mask = own_mask(observation)
-        return seat, self._seating.observation(seat, observation), self._seating.mask(seat, mask)
+            if mask is None and (spec.game is None or spec.game.is_masked(seat)):
+                raise UsageError(
+                    "This policy was trained with action masks, so it needs to know the legal actions. Pass "
+                    'mask=env.action_masks() or mask=info["action_mask"], or all ones if all are legal.'
+                )
+        if seating is None:
+            return seat, observation, mask
+        if mask is not None and not seating.legal(seat, mask).any():
+            raise UsageError(_EMPTY_MASK)
+        return seat, seating.observation(seat, observation), seating.mask(seat, mask)
 
     def _step(self, observation: Any, mask: Any, state: State | None) -> tuple[Decision, State]:
         depth, spec = self._architecture.frame_stack, self._architecture.spec
         arrays = {entry.name: entry.convert(entry.find(observation)) for entry in spec.inputs}
+        for entry in spec.inputs:
+            if entry.is_float and not np.isfinite(arrays[entry.name]).all():
+                raise UsageError(f"{entry.not_finite(arrays[entry.name])} A policy needs finite numbers.")
         stacked = all(arrays[entry.name].shape == (depth, *entry.shape) for entry in spec.inputs)
         frames = {
             e.name: e.checked(arrays[e.name][-1] if stacked else arrays[e.name])[None] for e in spec.inputs
@@ -84,8 +98,11 @@ class Policy:
             frames[MASK] = self._mask_in(observation, (depth,) * stacked)
         if mask is not None:
             frames[MASK] = self._masks.read(mask) & frames.get(MASK, True)
-            if not frames[MASK].any():
-                raise UsageError("The mask allows no action.")
+        if MASK in frames:
+            # Where the mask is per part, each part needs a legal value.
+            starts = [0] if self._masks.joint else self._masks.starts
+            if not np.logical_or.reduceat(frames[MASK], starts).all():
+                raise UsageError(_EMPTY_MASK)
         if not stacked:
             return self._batch.step(frames, np.array([False]), state)
         stacks = {entry.name: arrays[entry.name][None].copy() for entry in spec.inputs}

@@ -111,7 +111,6 @@ class Learner:
         return self._share(self._weights(self._average.saver))
 
     def warm_start(self, arrays: Arrays) -> None:
-        arrays = self._network.taking_over(arrays)
         self._network.saver.from_arrays(None, arrays)
         self._average.saver.from_arrays(None, arrays)
         self._published, self._warm = self._weights(self._network.saver), True

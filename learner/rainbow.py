@@ -7,6 +7,7 @@ import tensorflow as tf
 from raybow.common.networks.heads.base import Distribution, Head
 from raybow.common.networks.network import Network, Outputs
 from raybow.common.transitions import Transitions
+from raybow.learner.final_masks import with_unknown_masks_filled
 from raybow.learner.losses import LOSSES
 from raybow.learner.losses.imitation import imitation_loss
 from raybow.learner.losses.scalar import huber
@@ -34,15 +35,17 @@ class Rainbow(NamedTuple):
     ) -> Loss:
         """Of the observations in `x`, it reads only the masks."""
         online, target = self.online, self.target
-        legal_tm1, legal_t = online.legal(x.s_tm1), online.legal(x.s_t, online_t)
+        mask_tm1, mask_t = online.mask_of(x.s_tm1), online.mask_of(x.s_t)
+        if mask_t is not None:
+            mask_t = with_unknown_masks_filled(mask_t, online_t.features, mask_tm1, online_tm1.features)
         if self.double:  # The online network picks the next action, and the target network values it.
-            a_t = online.readout.choose(online_t.head, legal_t).actions
-            z_t = target.readout.expected(target_t, legal_t, a_t).distribution(target.head)
+            a_t = online.readout.choose(online_t.head, mask_t).actions
+            z_t = target.readout.expected(target_t, mask_t, a_t).distribution(target.head)
         else:
-            z_t = target.readout.choose(target_t, legal_t).expected.distribution(target.head)
+            z_t = target.readout.choose(target_t, mask_t).expected.distribution(target.head)
         targets = z_t._replace(returns=x.r_t[:, None] + x.discount_t[:, None] * z_t.returns)
 
-        outputs, shift = online.readout.expected(online_tm1.head, legal_tm1, x.a_tm1)
+        outputs, shift = online.readout.expected(online_tm1.head, mask_tm1, x.a_tm1)
         if shift is not None:  # The head learns what the shift leaves of the return.
             targets = targets._replace(returns=targets.returns - tf.stop_gradient(shift)[:, None])
         losses, priorities = LOSSES[online.architecture.head](online.head, outputs, targets)
@@ -50,14 +53,10 @@ class Rainbow(NamedTuple):
             priorities = _error_of_the_shift(online.head, outputs, shift, targets)
             losses += huber(priorities)
         if tf.is_tensor(x.guided):
-            values = online.readout.choose(online_tm1.head, legal_tm1, x.a_tm1).legal_values
+            values = online.readout.choose(online_tm1.head, mask_tm1, x.a_tm1).legal_values
             space = online.architecture.spec.actions
             losses += x.guided * imitation_loss(space, values / online.head.unit(), x.a_tm1)
         losses *= weights
-        if online_tm1.legality is not None:
-            possible = online.readout.possible(legal_tm1.mask)
-            errors = tf.nn.sigmoid_cross_entropy_with_logits(possible, online_tm1.legality)
-            losses += tf.sign(weights) * tf.reduce_mean(errors, axis=1)
         return Loss(tf.reduce_mean(losses), priorities + _PRIORITY_FLOOR, targets, weights, shift)
 
 

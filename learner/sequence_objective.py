@@ -72,7 +72,7 @@ def _unroll(network: Callable[..., Outputs], items: Sequences) -> Outputs:
 def _greedy(network: Network, outputs: Outputs, masks: dict[str, tf.Tensor], items: Sequences) -> tf.Tensor:
     """`[B, W + n - 1]`: whether the network, as it is now, would take the action that was taken."""
     taken = _flat(tf.roll(items.previous_action, -1, axis=1))
-    regret = network.readout.regret(outputs.head, network.legal(masks, outputs), taken)
+    regret = network.readout.regret(outputs.head, network.mask_of(masks), taken)
     return tf.reshape(regret, [-1, items.first.shape[1]])[:, :-1] <= _TIE * network.head.unit()
 
 

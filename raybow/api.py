@@ -206,7 +206,7 @@ def _with_torso(plan: Plan, stored: Callable[[], Arrays | None]) -> Plan:
         network = Network(plan.architecture)
     if (arrays := stored()) is not None:
         try:
-            network.saver.from_arrays(None, network.taking_over(arrays))
+            network.saver.from_arrays(None, arrays)
         except ValueError as error:
             raise UsageError(
                 f"network.torso {plan.architecture.torso} does not fit the stored weights: {error}"

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from raybow.common.messages import Arrays
 from raybow.common.networks.architecture import Architecture
 from raybow.common.networks.cores import History, LinearRecurrence
 from raybow.common.networks.heads import HEADS
 from raybow.common.networks.inputs import Input
 from raybow.common.networks.layers import Dense, LayerNorm
 from raybow.common.networks.precision import best_precision
-from raybow.common.networks.readouts.base import Legal, Readout
+from raybow.common.networks.readouts.base import Mask, Readout
 from raybow.common.networks.readouts.parts import PartsReadout
 from raybow.common.networks.readouts.table import TableReadout
 from raybow.common.networks.torsos import BuiltInTorso, KerasTorso, Torso
@@ -26,9 +25,6 @@ from raybow.common.utils import seeding
 Stacks = dict[str, tf.Tensor]
 """`[B, stack, *entry.shape]` for each entry."""
 
-# The layer that predicts a mask which is no part of the observation, for callers who pass none.
-_LEGALITY = "legality"
-
 # The signed roots of a normal distribution's quantiles. Picking among them is much faster than drawing.
 _QUANTILES = np.array([NormalDist().inv_cdf((k + 0.5) / 4096) for k in range(4096)], np.float32)
 _NOISE = np.copysign(np.sqrt(np.abs(_QUANTILES)), _QUANTILES)
@@ -36,7 +32,7 @@ _NOISE = np.copysign(np.sqrt(np.abs(_QUANTILES)), _QUANTILES)
 
 class Outputs(NamedTuple):
     head: tf.Tensor  # [B, *readout.shape]
-    legality: tf.Tensor | None  # [B, actions.count], logits
+    features: tf.Tensor  # [B, width], the last hidden layer
     state: tf.Tensor | None = None  # [sequences, memory], after their last step
 
 
@@ -85,8 +81,6 @@ class Network:
                 self._core = LinearRecurrence(rng, size, architecture.memory)
                 width += architecture.memory
         self._dense["head"] = Dense(rng, width, self.readout.size, noise_scale)
-        if spec.mask_apart:
-            self._dense[_LEGALITY] = Dense(rng, width, spec.actions.count, None)
         self.noise_size = sum(layer.noise_size for layer in self._dense.values())
 
         self.device: str = self.head.bounds.device
@@ -102,11 +96,6 @@ class Network:
         }
         self.variables = {f"{part}/{name}": v for part, group in parts.items() for name, v in group.items()}
         self.saver = GlobalVariableSaver("network", self.variables)
-
-    def taking_over(self, arrays: Arrays) -> Arrays:
-        """Another run's variables, fitted for this one. Only one of the two may have had masks."""
-        own = {name: array for name, array in self.saver.to_arrays().items() if name.startswith(_LEGALITY)}
-        return own | {name: x for name, x in arrays.items() if name in own or not name.startswith(_LEGALITY)}
 
     def draw_noise(self, rng: np.random.Generator, *shape: int) -> np.ndarray:
         return _NOISE.take(rng.integers(len(_NOISE), size=(*shape, self.noise_size), dtype=np.uint16))
@@ -131,7 +120,7 @@ class Network:
             own = None if quiet else noise[..., start : start + layer.noise_size]  # type: ignore[index]
             layers[name] = layer.with_noise(own, self.precision if name.startswith("hidden") else "float32")
             start += layer.noise_size
-        head, legality = layers.pop("head"), layers.pop(_LEGALITY, None)
+        head = layers.pop("head")
 
         def outputs(x: tf.Tensor, history: History | None = None) -> Outputs:
             state = None
@@ -146,7 +135,7 @@ class Network:
                         tf.concat([x, tf.reshape(states, [-1, states.shape[2]])], axis=1),
                         states[:, -1],
                     )
-            return Outputs(self.readout.arrange(head(x)), legality and legality(x), state)
+            return Outputs(self.readout.arrange(head(x)), x, state)
 
         return outputs
 
@@ -156,12 +145,11 @@ class Network:
         actions = tf.reshape(history.previous_action, [-1, *self.architecture.spec.actions.shape])
         return tf.concat([self.readout.encode(tf.maximum(actions, 0)) * (1 - first), first], axis=1)
 
-    def legal(self, observations: Stacks, outputs: Outputs | None = None) -> Legal:
-        """By the newest frame's mask, and by what the outputs predict of it."""
+    def mask_of(self, observations: Stacks) -> Mask:
+        """That of each stack's newest frame."""
         if MASK not in observations:
-            return Legal()
-        mask = tf.reshape(observations[MASK][:, -1], [-1, self.mask_format.size])
-        return Legal(mask, outputs and outputs.legality)
+            return None
+        return tf.reshape(observations[MASK][:, -1], [-1, self.mask_format.size])
 
     def adapt(self, frames: Observations, stacks: np.ndarray) -> None:
         """Fits the input scaling to a random batch of frame stacks, given as `[B, stack]` indices."""

@@ -31,6 +31,8 @@ class Seat(BaseModel):
     """Under which the network finds its observation. With `None`, the entries stand beside `SEAT`."""
     actions: int
     """An index into the game's."""
+    masked: bool | None = None
+    """Whether it has action masks. `None` if it was not seen to move, as in older stored runs."""
 
 
 class Game(BaseModel):
@@ -49,6 +51,15 @@ class Game(BaseModel):
 
     def describe(self) -> str:
         return ", ".join(self.names[:_MOST_SHOWN] + ["..."] * (len(self.seats) > _MOST_SHOWN))
+
+    def is_masked(self, seat: int) -> bool:
+        """For a game whose spec has a mask. Where the seats' actions differ, it has one in any case."""
+        masked = self.seats[seat].masked
+        return len(self.actions) == 1 if masked is None else masked
+
+    def with_masked(self, masked: Mapping[int, bool]) -> Self:
+        seats = (seat.model_copy(update={"masked": masked.get(n)}) for n, seat in enumerate(self.seats))
+        return self.model_copy(update={"seats": tuple(seats)})
 
     def with_bins(self, bins: int) -> Self:
         return self.model_copy(update={"actions": tuple(each.with_bins(bins) for each in self.actions)})

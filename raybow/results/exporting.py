@@ -119,15 +119,14 @@ def _check(model: Any, network: "Network") -> float:
     exported, largest = ExportedActions(spec.actions), 0.0
     no_noise = np.zeros((_BATCH, network.noise_size), np.float32)
     memory = models_memory = np.zeros((_BATCH, network.architecture.state_size), np.float32)
-    for number in range(_CHECKED_OBSERVATIONS // _BATCH):
+    for _ in range(_CHECKED_OBSERVATIONS // _BATCH):
         stacks = {
             e.name: _random(rng, e, stack, network).astype(input_dtype(network, e)) for e in spec.inputs
         }
         inputs = {input_name(network, name): x if stack > 1 else x[:, 0] for name, x in stacks.items()}
         mask = None
-        if spec.masked and (number % 2 or not spec.mask_apart):
-            given, mask = _random_mask(rng, network)
-            inputs[MASK] = given if spec.mask_apart or stack == 1 else np.stack([given] * stack, axis=1)
+        if spec.masked:
+            inputs[MASK], mask = _random_mask(rng, network)
         got_values, got_actions, *remembered = model(inputs | ({STATE: models_memory} if memory.size else {}))
         # Of values that are equal within the tolerance, either is right. So the policy follows the model.
         played = exported.numbers(got_actions)
@@ -149,16 +148,16 @@ def _check(model: Any, network: "Network") -> float:
 
 def _random_mask(rng: np.random.Generator, network: "Network") -> tuple[np.ndarray, np.ndarray]:
     """As the model takes it, and as the policy does."""
-    from raybow.results.graphs import input_shape
+    from raybow.results.graphs import input_shape, is_stacked
 
     spec, masks = network.architecture.spec, network.mask_format
-    given = rng.random((_BATCH, *input_shape(spec, spec.mask_entry))) < 0.5
+    given = rng.random((_BATCH, *input_shape(network.architecture, spec.mask_entry))) < 0.5
+    newest = given[:, -1] if is_stacked(network.architecture, spec.mask_entry) else given
     if spec.mask_form != "per part":
-        return given, given
-    given[
-        np.arange(_BATCH)[:, None], masks.starts + rng.integers(masks.sizes, size=(_BATCH, len(masks.sizes)))
-    ] = True
-    return given, masks.read(given, (_BATCH,))
+        return given, newest
+    one_of_each_part = masks.starts + rng.integers(masks.sizes, size=(_BATCH, len(masks.sizes)))
+    np.put_along_axis(newest, one_of_each_part, True, axis=1)
+    return given, masks.read(newest, (_BATCH,))
 
 
 def _random(rng: np.random.Generator, entry: Entry, stack: int, network: "Network") -> np.ndarray:
@@ -174,7 +173,7 @@ def _random(rng: np.random.Generator, entry: Entry, stack: int, network: "Networ
 
 
 def _describe(stored: StoredPolicy, config: Config, network: "Network") -> dict[str, Any]:
-    from raybow.results.graphs import MASKED_SIGNATURE, STATE, input_dtype, input_name, input_shape
+    from raybow.results.graphs import STATE, input_dtype, input_name, input_shape
 
     spec, stack = stored.architecture.spec, stored.architecture.frame_stack
     exported = ExportedActions(spec.actions)
@@ -183,17 +182,20 @@ def _describe(stored: StoredPolicy, config: Config, network: "Network") -> dict[
         "per part": "Which values of each discrete part are legal, part after part.",
         "joint": "Which combinations of the discrete parts are legal, in row-major order.",
     }[spec.mask_form or "joint"]
-    outside = ["Convert each observation entry to its input's dtype. Do not scale it."]
+    outside = [
+        "Convert each observation entry to its input's dtype. Do not scale it.",
+        "Check that the inputs are finite. With NaN or infinity, `action` is legal but arbitrary.",
+    ]
     description: dict[str, Any] = {
         "environment": config.env.id.rpartition("/")[2] if config.env.id.startswith("/") else config.env.id,
         "eval_return": stored.eval_return,
         "inputs": {
             input_name(network, entry.name): {
-                "shape": ["batch", *[stack] * (stack > 1), *input_shape(spec, entry)],
+                "shape": ["batch", *input_shape(stored.architecture, entry)],
                 "dtype": input_dtype(network, entry),
                 "path_in_observation": entry.path,
             }
-            for entry in spec.observed
+            for entry in spec.entries
         },
         "outputs": {
             "q_values": {
@@ -217,17 +219,12 @@ def _describe(stored: StoredPolicy, config: Config, network: "Network") -> dict[
         }
         description["outputs"]["next_state"] = state | {"meaning": "It assumes that `action` is played."}
         outside.append("Pass each step's `next_state` as the next step's `state`.")
+    if spec.masked:
+        description["inputs"][MASK]["meaning"] = f"{legal} If it allows nothing, `action` means nothing."
     if spec.mask_apart:
-        description["optional_inputs"] = {
-            MASK: {
-                "shape": ["batch", *input_shape(spec, spec.mask_entry)],
-                "dtype": "bool",
-                "meaning": f"{legal} Left out, the model predicts that itself. "
-                f"A SavedModel takes it in its signature `{MASKED_SIGNATURE}`.",
-            }
-        }
+        description["inputs"][MASK]["path_in_observation"] = None
+        outside.append(f"`{MASK}` is what `action_masks()` or the step's info gives, in one row.")
     elif spec.mask_form == "per part":
-        description["inputs"][MASK]["meaning"] = legal
         outside.append(f"Put the arrays of `{MASK}` in one row, in the order of the action's parts.")
     if spec.game:
         describe_seats(description, stored.architecture, partial(input_name, network))

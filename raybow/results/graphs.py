@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from raybow.common.batch_policy import decide
 from raybow.common.errors import RunError
+from raybow.common.networks.architecture import Architecture
 from raybow.common.networks.network import Network
 from raybow.common.specs.actions import digits
 from raybow.common.specs.env_spec import MASK, Entry, EnvSpec, Observations
@@ -23,7 +24,6 @@ Model = Callable[[Observations], Sequence[np.ndarray]]
 
 STATE = "state"
 _OPSET = 17
-MASKED_SIGNATURE = "masked"
 
 
 def output_names(network: Network) -> list[str]:
@@ -45,10 +45,16 @@ def input_dtype(network: Network, entry: Entry) -> str:
     return "float64" if (np.finfo(np.float32).eps * np.abs(mean) > 1e-3 * deviation).any() else "float32"
 
 
-def input_shape(spec: EnvSpec, entry: Entry) -> tuple[int, ...]:
-    """A mask comes in the environment's own form, but always in one array."""
-    per_part = entry.name == MASK and spec.mask_form == "per part"
-    return (sum(spec.mask_format().sizes),) if per_part else entry.shape
+def input_shape(architecture: Architecture, entry: Entry) -> tuple[int, ...]:
+    """Without the batch axis. A mask comes in the environment's own form, but always in one array."""
+    spec = architecture.spec
+    shape = (sum(spec.mask_format().sizes),) if spec.holds_mask_per_part(entry) else entry.shape
+    return (architecture.frame_stack, *shape) if is_stacked(architecture, entry) else shape
+
+
+def is_stacked(architecture: Architecture, entry: Entry) -> bool:
+    """A mask that is no part of the observation is only that of the newest frame."""
+    return architecture.frame_stack > 1 and not (entry.name == MASK and architecture.spec.mask_apart)
 
 
 def write_saved_model(network: Network, folder: Path) -> Model:
@@ -59,22 +65,12 @@ def write_saved_model(network: Network, folder: Path) -> Model:
 
     module = tf.Module()
     module.serve = tf.function(serve, input_signature=signature, autograph=False)
-    signatures = {"serving_default": module.serve}
-    if (spec := network.architecture.spec).mask_apart:
-        # A signature's inputs cannot be optional.
-        def unmasked(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
-            return serve(*inputs, tf.zeros([1, signature[-1].shape[1]], tf.bool))
-
-        module.masked = module.serve
-        module.serve = tf.function(unmasked, input_signature=signature[:-1], autograph=False)
-        signatures = {"serving_default": module.serve, MASKED_SIGNATURE: module.masked}
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    tf.saved_model.save(module, str(folder), signatures, options)
+    tf.saved_model.save(module, str(folder), {"serving_default": module.serve}, options)
     loaded = tf.saved_model.load(str(folder))
 
     def model(inputs: Observations) -> list[np.ndarray]:
-        name = MASKED_SIGNATURE if spec.mask_apart and MASK in inputs else "serving_default"
-        outputs = loaded.signatures[name](**{k: tf.constant(x) for k, x in inputs.items()})
+        outputs = loaded.signatures["serving_default"](**{k: tf.constant(x) for k, x in inputs.items()})
         return [outputs[name].numpy() for name in output_names(network)]
 
     return model
@@ -85,7 +81,7 @@ def write_onnx(network: Network, file: Path) -> Model:
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
     import_extra("tf2onnx.handler", "onnx").tf_op("Erfc")(_Erfc)
     frozen, signature = _frozen(network)
-    spec, names = network.architecture.spec, [each.name for each in signature]
+    names = [each.name for each in signature]
     tensors = [tensor.name for tensor in (*frozen.inputs, *frozen.outputs)]
     try:
         with silence():
@@ -98,9 +94,6 @@ def write_onnx(network: Network, file: Path) -> Model:
             )
         for value in (*proto.graph.input, *proto.graph.output):
             value.type.tensor_type.shape.dim[0].dim_param = "batch"
-        if spec.mask_apart:  # An initializer of its name is an input's default.
-            unknown = np.zeros((1, signature[-1].shape[1]), bool)
-            proto.graph.initializer.append(onnx.numpy_helper.from_array(unknown, MASK))
         onnx.save(proto, file)
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
@@ -141,13 +134,17 @@ def _frozen(network: Network) -> tuple[Any, list[tf.TensorSpec]]:
     exported = ExportedActions(spec.actions)
 
     def graph(*inputs: tf.Tensor) -> list[tf.Tensor]:
+        given = {entry.name: x for entry, x in zip(spec.entries, inputs, strict=False)}
         stacks = {
-            entry.name: tf.cast(x if stack > 1 else x[:, None], entry.dtype)
-            for entry, x in zip(spec.observed, inputs, strict=False)
+            e.name: tf.cast(given[e.name] if stack > 1 else given[e.name][:, None], e.dtype)
+            for e in spec.inputs
         }
-        mask = inputs[-1] if spec.mask_apart else stacks[MASK][:, -1] if spec.masked else None
-        mask = None if mask is None else _as_held(spec, mask)
-        decision = decide(network, stacks, mask, inputs[len(stacks)] if architecture.memory else None)
+        mask = None
+        if spec.masked:
+            mask = _as_held(
+                spec, given[MASK][:, -1] if is_stacked(architecture, spec.mask_entry) else given[MASK]
+            )
+        decision = decide(network, stacks, mask, inputs[-1] if architecture.memory else None)
         if spec.actions.is_table:
             actions = tf.gather(exported.table(), decision.actions)
         else:
@@ -159,14 +156,10 @@ def _frozen(network: Network) -> tuple[Any, list[tf.TensorSpec]]:
 
     signature = [
         tf.TensorSpec(
-            [None, *[stack] * (stack > 1), *input_shape(spec, e)],
-            input_dtype(network, e),
-            input_name(network, e.name),
+            [None, *input_shape(architecture, e)], input_dtype(network, e), input_name(network, e.name)
         )
-        for e in spec.observed
+        for e in spec.entries
     ]
     signature += [tf.TensorSpec([None, architecture.state_size], name=STATE)] * bool(architecture.memory)
-    if spec.mask_apart:
-        signature.append(tf.TensorSpec([None, *input_shape(spec, spec.mask_entry)], tf.bool, MASK))
     traced = tf.function(graph, autograph=False).get_concrete_function(*signature)
     return convert_variables_to_constants_v2(traced), signature

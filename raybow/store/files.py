@@ -5,6 +5,7 @@ import errno
 import io
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -16,6 +17,11 @@ from raybow.common.messages import Snapshot, prefixed, under
 
 FORMAT = 2
 """The version of all that a run stores."""
+
+# Format 2 has a layer that predicted masks, in policies, the learner's state and the league. It is left out.
+_MASK_PREDICTOR = re.compile(
+    r"arrays/((online|target|average|published|adam/[mv]|\d+)/)?legality/(kernel|bias)"
+)
 
 
 class Damaged(Exception):
@@ -78,7 +84,8 @@ def unpack(content: bytes | BinaryIO, prefix: str = "") -> Snapshot:
         with np.load(
             io.BytesIO(content) if isinstance(content, bytes) else content, allow_pickle=False
         ) as archive:
-            arrays = {name: archive[name] for name in archive if name.startswith(f"arrays/{prefix}")}
+            names = (name for name in archive if not _MASK_PREDICTOR.fullmatch(name))
+            arrays = {name: archive[name] for name in names if name.startswith(f"arrays/{prefix}")}
             return Snapshot(json.loads(archive["values"].tobytes()), under("arrays/", arrays))
     except MemoryError:
         raise

@@ -6,7 +6,6 @@ import tensorflow as tf
 from dm_env import specs
 
 from raybow.common.networks.heads import HEADS
-from raybow.common.networks.readouts.base import Legal
 from raybow.common.networks.readouts.parts import PartsReadout
 from raybow.common.networks.readouts.rounds import rounds_of
 from raybow.common.specs.action_masks import MaskFormat
@@ -41,7 +40,7 @@ def test_the_choice_is_the_best_legal_action_and_each_value_that_of_its_best_com
         mask[masks.starts if form == "per part" else 0] = True
         rows = np.tile(mask, (len(actions), 1))
         outputs = tf.tile(np.float32(rng.normal(size=(1, readout.size))), [len(actions), 1])
-        legal = Legal(form and tf.constant(rows))
+        legal = form and tf.constant(rows)
         state, shift = readout.expected(outputs, legal, actions)
         values = np.where(masks.allows(rows, actions), state[:, 0] * 0.1 + shift, -np.inf)
 
@@ -61,7 +60,7 @@ def test_free_parts_answer_the_forced_ones_and_a_forced_value_that_has_become_il
     masks, rng = masks_for([3, 3], "joint"), np.random.default_rng(0)
     readout, diagonal = (
         random_readout(masks, rng),
-        Legal(tf.constant(np.tile(np.eye(3, dtype=bool).ravel(), (4, 1)))),
+        tf.constant(np.tile(np.eye(3, dtype=bool).ravel(), (4, 1))),
     )
     outputs = tf.tile(np.float32(rng.normal(size=(1, readout.size))), [4, 1])
     choice = readout.choose(

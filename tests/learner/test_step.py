@@ -125,24 +125,28 @@ def test_the_step_that_is_split_around_the_torso_equals_the_plain_one(torso):
 
 
 @pytest.mark.parametrize(
-    ("mask", "predicted", "value"),
+    ("mask", "features", "value"),
     [
-        ([1, 1, 1], None, 9),
-        ([1, 0, 1], None, 3),
-        ([1, 0, 0], [-9, 9, 9], 1),
-        ([0, 0, 0], None, 9),
-        ([0, 0, 0], [9, -9, 9], 3),
+        ([1, 1, 1], [0, 0], 9),
+        ([1, 0, 1], [0, 0], 3),
+        ([0, 0, 0], [0.2, 0], 1),
+        ([0, 0, 0], [4, 4], 3),
+        ([0, 0, 0], [9, 9], 3),
     ],
 )
-def test_the_target_uses_the_best_legal_action(mask, predicted, value):
+def test_the_target_takes_the_best_legal_action_and_an_unknown_mask_is_the_nearest_states(
+    mask, features, value
+):
     network = Network(architecture(SPEC, ACTIONS, agent__head="scalar"))
     network.head.bounds.assign([-10, 10])
-    s_t = {"action_mask": tf.constant([[mask]]) > 0}
-    batch = Transitions({}, tf.constant([0]), tf.constant([0.0]), tf.constant([1.0]), s_t)
-    values = tf.constant([[[1.0], [9.0], [3.0]]])
-    outputs_t = Outputs(values, predicted and tf.constant([predicted], tf.float32))
-    loss = Rainbow(network, network, True).loss(batch, 1.0, Outputs(values, None), outputs_t, values)
-    assert loss.targets.returns.numpy().tolist() == [[value]]
+    s_tm1 = {"action_mask": tf.constant([[[1, 0, 0]], [[1, 0, 1]], [[0, 0, 0]]]) > 0}
+    s_t = {"action_mask": tf.constant([[mask]] * 3) > 0}
+    batch = Transitions(s_tm1, tf.zeros(3, tf.int32), tf.zeros(3), tf.ones(3), s_t)
+    values = tf.constant([[[1.0], [9.0], [3.0]]] * 3)
+    online_tm1 = Outputs(values, tf.constant([[0.0, 0], [5, 5], [9, 9]]))
+    online_t = Outputs(values, tf.constant([features] * 3, tf.float32))
+    loss = Rainbow(network, network, True).loss(batch, 1.0, online_tm1, online_t, values)
+    assert loss.targets.returns.numpy().tolist() == [[value]] * 3
 
 
 @pytest.mark.parametrize("torso", ["minatar", "nature", "btr"])

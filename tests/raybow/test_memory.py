@@ -62,7 +62,7 @@ def test_a_policy_and_its_exports_carry_the_state_through_an_episode(tmp_path):
         onnxruntime.InferenceSession(export.path),
     )
     model = tf.saved_model.load(str(tmp_path / "model"))
-    assert list(description["inputs"]) == ["board", "state_input", "state"]
+    assert list(description["inputs"]) == ["board", "state_input", "action_mask", "state"]
     assert list(description["outputs"]) == ["q_values", "action", "next_state"]
     for seed in range(3):
         policy.reset()
@@ -72,7 +72,9 @@ def test_a_policy_and_its_exports_carry_the_state_through_an_episode(tmp_path):
             inputs = {"board": observation["board"][None], "state_input": observation["state"][None]}
             inputs |= {"state": state, "action_mask": info["action_mask"][None]}
             values, action, state = session.run(None, inputs)
-            np.testing.assert_allclose(model.signatures["masked"](**inputs)["next_state"], state, atol=1e-4)
+            np.testing.assert_allclose(
+                model.signatures["serving_default"](**inputs)["next_state"], state, atol=1e-4
+            )
             for _ in range(2):
                 np.testing.assert_allclose(
                     policy.q_values(observation, info["action_mask"]), values[0], atol=1e-3

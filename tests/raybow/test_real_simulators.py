@@ -6,7 +6,6 @@ import coin_envs as coins
 import numpy as np
 import onnxruntime
 import pytest
-import tensorflow as tf
 from gymnasium.vector import AutoresetMode
 
 import raybow
@@ -80,27 +79,10 @@ def test_no_illegal_action_is_played_and_the_values_are_unbiased(tmp_path, env):
     assert [policy.act([1], mask=mask) for mask in ([1, 1, 1, 0], [1, 0, 1, 1], [0, 0, 1, 0])] == [1, 3, 2]
 
 
-def test_without_its_mask_a_policy_and_its_exports_still_avoid_illegal_actions(tmp_path):
-    directory = train(tmp_path, coins.Tempting)
-    observations, best = np.float32([[0, 1], [0, 0], [1, 0]]), [2, 0, 1]
-    policy = raybow.load_policy(directory, "latest")
-    assert (
-        [policy.act(x) for x in observations] == [policy.q_values(x).argmax() for x in observations] == best
-    )
-
-    export = raybow.export(directory, "onnx", tmp_path / "policy.onnx", checkpoint="latest")
-    description, session = (
-        json.loads(export.description.read_text()),
-        onnxruntime.InferenceSession(export.path),
-    )
-    assert [each.name for each in session.get_inputs()] == list(description["inputs"]) == ["observation"]
-    assert list(description["optional_inputs"]) == ["action_mask"]
-    raybow.export(directory, "savedmodel", tmp_path / "model", checkpoint="latest")
-    model = tf.saved_model.load(str(tmp_path / "model"))
-    plain, masked = {"observation": observations}, {"observation": observations, "action_mask": np.eye(3) > 0}
-    for inputs, signature, actions in ((plain, "serving_default", best), (masked, "masked", [0, 1, 2])):
-        assert session.run(["action"], inputs)[0].tolist() == actions
-        assert model.signatures[signature](**inputs)["action"].numpy().tolist() == actions
+def test_a_time_limit_without_a_final_mask_does_not_bootstrap_from_an_illegal_action(tmp_path):
+    policy = raybow.load_policy(train(tmp_path, coins.Toll), "latest")
+    values = [policy.q_values([side], np.arange(3) == side)[side] for side in (0, 1)]
+    np.testing.assert_allclose(values, [-10 / 3, -14 / 3], rtol=0.05)
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)

@@ -5,9 +5,10 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 from coin_envs import Everything
-from game_envs import Gamble
+from game_envs import Gamble, Nim
 
 import raybow
 from raybow.store.checkpoint import Checkpoint
@@ -31,6 +32,18 @@ def architecture_of(directory):
     return read_policy(RunDirectory(directory), "latest").architecture
 
 
+def exported_values(directory, expected, tmp_path):
+    export = raybow.export(directory, "onnx", tmp_path / "policy.onnx")
+    description, observation = json.loads(export.description.read_text()), expected["observation"]
+    given = (observation if isinstance(observation, dict) else {"observation": observation}) | {
+        "action_mask": expected.get("mask")
+    }
+    if "agent" in expected:
+        given["seat"] = description["seats"][expected["agent"]]["number"]
+    inputs = {name: np.array([given[name]], each["dtype"]) for name, each in description["inputs"].items()}
+    return onnxruntime.InferenceSession(export.path).run(["q_values"], inputs)[0][0]
+
+
 @pytest.mark.parametrize(
     ("name", "env"),
     [
@@ -38,16 +51,17 @@ def architecture_of(directory):
         ("format_1_inputs", Everything),
         ("format_2", Everything),
         ("format_2_game", Gamble),
+        ("format_2_masked_game", Nim),
     ],
 )
-def test_it_opens_whole_and_resumes_with_its_own_network(tmp_path, name, env):
+def test_it_opens_evaluates_exports_and_resumes_with_its_own_network(tmp_path, name, env):
     directory = copied(name, tmp_path)
     expected, before = json.loads((directory / "expected.json").read_text()), status(directory)
     for which in ("best", "latest"):
-        values = raybow.load_policy(directory, which).q_values(
-            expected["observation"], agent=expected.get("agent")
-        )
+        policy = raybow.load_policy(directory, which)
+        values = policy.q_values(expected["observation"], expected.get("mask"), expected.get("agent"))
         np.testing.assert_allclose(values, expected[which], rtol=1e-4)
+    np.testing.assert_allclose(exported_values(directory, expected, tmp_path), expected["best"], rtol=1e-4)
     assert len(raybow.evaluate(directory, env=env, episodes=2).returns) == 2
     run = raybow.resume(directory, env=env, steps=before["env_steps"] + 200, inline=True)
     after = status(directory)
@@ -73,14 +87,27 @@ def test_a_new_run_from_one_of_format_1_reads_observations_as_that_did(tmp_path,
         np.testing.assert_allclose(values, expected["best"], rtol=1e-4)
 
 
+def test_a_warm_start_takes_a_policy_that_predicted_masks(tmp_path):
+    old = STORED / "format_2"
+    settings, expected = (
+        {"warm_start": str(old), "network.hidden": [4]},
+        json.loads((old / "expected.json").read_text()),
+    )
+    run = raybow.train(env=Everything, steps=10, out=tmp_path, inline=True, overrides=settings)
+    values = raybow.load_policy(run.directory).q_values(expected["observation"], expected["mask"])
+    np.testing.assert_allclose(values, expected["best"], rtol=1e-4)
+
+
 def test_a_policy_of_format_1_takes_a_mask():
     directory = STORED / "format_1_inputs"
     policy, expected = raybow.load_policy(directory), json.loads((directory / "expected.json").read_text())
     assert [policy.act(expected["observation"], mask) for mask in np.eye(4)] == [0, 1, 2, 3]
 
 
-def test_a_policy_with_values_per_part_keeps_its_rounds_and_bins():
-    directory = STORED / "format_2_parts"
+def test_a_policy_with_values_per_part_keeps_its_rounds_and_bins(tmp_path):
+    directory = copied("format_2_parts", tmp_path)
+    shutil.copy(STORED / "format_2/config.yaml", directory)  # Only the policy was kept of this run.
     expected = json.loads((directory / "expected.json").read_text())
     values = raybow.load_policy(directory).q_values(expected["observation"])
-    np.testing.assert_allclose(values, expected["best"], rtol=1e-4, atol=1e-5)
+    for each in (values, exported_values(directory, expected, tmp_path)):
+        np.testing.assert_allclose(each, expected["best"], rtol=1e-4, atol=1e-5)

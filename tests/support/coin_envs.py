@@ -75,20 +75,22 @@ def wrapped_mask_method():
     return gymnasium.wrappers.RecordEpisodeStatistics(gymnasium.wrappers.TimeLimit(MaskMethod(), 50))
 
 
-class Tempting(Coin):
-    """Action 2 pays 5 on the first step. Later it is masked, and does nothing if it is played anyway."""
+class Toll(gymnasium.Env):
+    """Two states take turns, each with one legal action, and cost 1 and 3. A finished episode has no mask."""
 
-    observation_space = spaces.Box(0, 1, (2,))
-    action_space = spaces.Discrete(3)
+    observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(3)
 
-    def show(self):
-        return np.float32([self.cue, self.time == 0])
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.side, self.time = int(self.np_random.integers(2)), 0
+        return np.float32([self.side]), {}
 
-    def pay(self, action):
-        return 5.0 if action == 2 and self.time == 0 else super().pay(action)
+    def step(self, action):
+        cost, self.side, self.time = 1.0 + 2 * self.side, 1 - self.side, self.time + 1
+        return np.float32([self.side]), -cost, False, self.time == 2, {}
 
-    def info(self):
-        return {"action_mask": np.int8([1, 1, self.time == 0])}
+    def action_masks(self):
+        return (np.arange(3) == self.side) & (self.time < 2)
 
 
 class OldCoin(Coin):

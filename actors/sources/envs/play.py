@@ -85,8 +85,10 @@ class RandomPlay:
     @property
     def spec(self) -> EnvSpec:
         """As declared, with the mask if one was given apart."""
-        form = self.simulator.mask_format.last_form
-        return self.declared.with_mask_apart(form) if form and not self.declared.masked else self.declared
+        spec, form = self.declared, self.simulator.mask_format.last_form
+        if spec.game and self.watch:
+            spec = spec.model_copy(update={"game": spec.game.with_masked(self.watch.masked)})
+        return spec.with_mask_apart(form) if form and not spec.masked else spec
 
     @property
     def seconds(self) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 
 from raybow.actors.sources.games.turns import Turn
 from raybow.common.config import GameKind
-from raybow.common.specs.game import Game
+from raybow.common.specs.game import Game, own_mask
 
 # Two seats' rewards are opposed if their correlation lies this many standard errors below 0.
 _STANDARD_ERRORS = 4.0
@@ -33,6 +33,8 @@ class GameWatch:
         """In one seat's moves, counting the episodes that have not ended."""
         self.returns: list[np.ndarray] = []
         """To each seat, of the episodes that ended."""
+        self.masked: dict[int, bool] = {}
+        """For each seat that has moved, whether it was ever given a mask."""
         self._turns = 0
         self._paid: list[np.ndarray] = []
         self._movers: list[int] = []
@@ -49,6 +51,8 @@ class GameWatch:
     def note(self, turn: Turn, seen: Hashable, action: Hashable) -> None:
         """`seen` stands for the turn's observation, and `action` for the one that led to it."""
         self._turns += 1
+        if not turn.leaving and not self.masked.get(turn.seat):
+            self.masked[turn.seat] = own_mask(turn.observation, turn.info) is not None
         if turn.paid is not None and self._before is not None:
             self._paid.append(turn.paid)
             self._movers.append(self._before[0].seat)

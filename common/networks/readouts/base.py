@@ -6,12 +6,8 @@ import tensorflow as tf
 
 from raybow.common.networks.heads.base import Distribution, Head
 
-
-class Legal(NamedTuple):
-    """What is known of the legal actions."""
-
-    mask: tf.Tensor | None = None  # [B, MaskFormat.size]
-    predicted: tf.Tensor | None = None  # [B, actions.count], logits for the rows whose mask is unknown
+Mask = tf.Tensor | None
+"""bool `[B, MaskFormat.size]`, or `None` if all actions are legal."""
 
 
 class Return(NamedTuple):
@@ -45,16 +41,13 @@ class Readout(Protocol):
     def arrange(self, y: tf.Tensor) -> tf.Tensor:
         """The outputs `[B, *shape]`, from the last layer's `[B, size]`."""
 
-    def choose(self, outputs: tf.Tensor, legal: Legal, forced: tf.Tensor | None = None) -> Choice:
+    def choose(self, outputs: tf.Tensor, mask: Mask, forced: tf.Tensor | None = None) -> Choice:
         """The best legal action, apart from the numbers in `forced` that are 0 or more."""
 
-    def expected(self, outputs: tf.Tensor, legal: Legal, actions: tf.Tensor) -> Return: ...
+    def expected(self, outputs: tf.Tensor, mask: Mask, actions: tf.Tensor) -> Return: ...
 
-    def regret(self, outputs: tf.Tensor, legal: Legal, actions: tf.Tensor) -> tf.Tensor:
+    def regret(self, outputs: tf.Tensor, mask: Mask, actions: tf.Tensor) -> tf.Tensor:
         """`[B]`: how far the actions' values trail the best."""
 
     def encode(self, actions: tf.Tensor) -> tf.Tensor:
         """`[B, features]`, as an input."""
-
-    def possible(self, mask: tf.Tensor) -> tf.Tensor:
-        """`[B, actions.count]`: 1 for each value that a legal action has."""

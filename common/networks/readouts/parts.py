@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from raybow.common.networks import masks
 from raybow.common.networks.heads.base import Head
-from raybow.common.networks.readouts.base import Choice, Legal, Return
+from raybow.common.networks.readouts.base import Choice, Mask, Return
 from raybow.common.networks.readouts.rounds import Round, rounds_of
 from raybow.common.specs.action_masks import MaskFormat
 
@@ -25,7 +25,7 @@ _CONTEXT = 64
 _FIRST_SCALE, _SCALE_PACE = 0.3, 10.0
 
 _Pick = Callable[[Round, tf.Tensor, tf.Tensor | None], tf.Tensor]
-"""Gets a round, its scores with the illegal ones lowered, and which those are. Gives `[B, parts]`."""
+"""Gets a round, its scores, and which of them are illegal. Gives `[B, parts]`."""
 
 
 class _Turn(NamedTuple):
@@ -61,11 +61,11 @@ class PartsReadout:
     def arrange(self, y: tf.Tensor) -> tf.Tensor:
         return y
 
-    def choose(self, outputs: tf.Tensor, legal: Legal, forced: tf.Tensor | None = None) -> Choice:
+    def choose(self, outputs: tf.Tensor, mask: Mask, forced: tf.Tensor | None = None) -> Choice:
         displaced = []
 
         def pick(this: Round, scores: tf.Tensor, illegal: tf.Tensor | None) -> tf.Tensor:
-            chosen = best = tf.argmax(scores, axis=2, output_type=tf.int32)
+            chosen = best = masks.best(scores, illegal)
             if forced is not None:
                 wanted = tf.gather(forced, this.parts, axis=1)
                 free = wanted < 0
@@ -75,7 +75,7 @@ class PartsReadout:
             displaced.append(tf.not_equal(chosen, best))
             return chosen
 
-        expected, turns = self._play(outputs, legal, pick)
+        expected, turns = self._play(outputs, mask, pick)
         highest = (self._head.means(expected.outputs) - sum(turn.barred for turn in turns))[:, None]
         return Choice(
             tf.gather(tf.concat([turn.chosen for turn in turns], axis=1), self._order, axis=1),
@@ -85,16 +85,17 @@ class PartsReadout:
             expected,
         )
 
-    def expected(self, outputs: tf.Tensor, legal: Legal, actions: tf.Tensor) -> Return:
-        return self._play(outputs, legal, _given(actions))[0]
+    def expected(self, outputs: tf.Tensor, mask: Mask, actions: tf.Tensor) -> Return:
+        return self._play(outputs, mask, _given(actions))[0]
 
-    def regret(self, outputs: tf.Tensor, legal: Legal, actions: tf.Tensor) -> tf.Tensor:
-        return tf.add_n([turn.lost for turn in self._play(outputs, legal, _given(actions))[1]])
+    def regret(self, outputs: tf.Tensor, mask: Mask, actions: tf.Tensor) -> tf.Tensor:
+        return tf.add_n([turn.lost for turn in self._play(outputs, mask, _given(actions))[1]])
 
     def encode(self, actions: tf.Tensor) -> tf.Tensor:
         return tf.concat([x.encode(tf.gather(actions, x.parts, axis=1)) for x in self._rounds], axis=1)
 
-    def possible(self, mask: tf.Tensor) -> tf.Tensor:
+    def _possible(self, mask: tf.Tensor) -> tf.Tensor:
+        """`[B, actions.count]`: 1 for each value that some legal action has."""
         mask, sizes = tf.cast(mask, tf.float32), self._masks.sizes
         if self._masks.joint and sizes:
             shapes = [(-1, math.prod(sizes[:i]), n, math.prod(sizes[i + 1 :])) for i, n in enumerate(sizes)]
@@ -104,12 +105,12 @@ class PartsReadout:
         after_a_one = tf.concat([tf.ones_like(mask[:, :1]), mask], axis=1)
         return tf.gather(after_a_one, self._discrete.cumsum() * self._discrete, axis=1)
 
-    def _play(self, outputs: tf.Tensor, legal: Legal, pick: _Pick) -> tuple[Return, list[_Turn]]:
+    def _play(self, outputs: tf.Tensor, mask: Mask, pick: _Pick) -> tuple[Return, list[_Turn]]:
         state, context, *numbers = tf.split(outputs, self._widths, axis=1)
         unit = self._head.unit() * (_FIRST_SCALE / math.sqrt(len(self._order)))
-        possible = None if legal.mask is None else self.possible(legal.mask)
+        possible = None if mask is None else self._possible(mask)
         # What a joint mask allows in the parts still to come.
-        rest = tf.cast(legal.mask, tf.float32) if legal.mask is not None and self._masks.joint else None
+        rest = tf.cast(mask, tf.float32) if mask is not None and self._masks.joint else None
         turns = []
         for index, (this, own) in enumerate(zip(self._rounds, numbers, strict=True)):
             scale = unit * tf.exp(_SCALE_PACE * self.variables[f"{index}/log_scale"])
@@ -121,15 +122,15 @@ class PartsReadout:
             if possible is not None and not this.continuous:
                 # The network does not see the mask, so what that costs is taken from the scores.
                 free = _highest(plain, illegal)
-                illegal = _illegality(this, tf.gather(possible, this.columns, axis=1), legal.predicted)
+                illegal = _illegality(this, tf.gather(possible, this.columns, axis=1))
                 barred = tf.reduce_sum(scale * (free - _highest(plain, illegal)), [1, 2])
                 if rest is not None:
                     rest = tf.reshape(rest, [-1, this.slots, rest.shape[1] // this.slots])
-                    illegal = _illegality(this, tf.reduce_max(rest, axis=2)[:, None], legal.predicted)
+                    illegal = _illegality(this, tf.reduce_max(rest, axis=2)[:, None])
 
-            legal_scores = scores if illegal is None else masks.lowered(scores, illegal, 1.0)
+            legal_scores = masks.lowered(scores, illegal)
             best = tf.reduce_max(legal_scores, axis=2, keepdims=True)
-            chosen = pick(this, legal_scores, illegal)
+            chosen = pick(this, scores, illegal)
             one_hot = tf.one_hot(chosen, this.slots)
             lost = tf.reduce_sum(scale * (best - tf.reduce_sum(scores * one_hot, 2, keepdims=True)), [1, 2])
             turns.append(_Turn(chosen, scale * (scores - best), scale * (legal_scores - best), lost, barred))
@@ -148,10 +149,9 @@ def _given(actions: tf.Tensor) -> _Pick:
     return lambda this, *_: tf.gather(actions, this.parts, axis=1)
 
 
-def _illegality(this: Round, mask: tf.Tensor, predicted: tf.Tensor | None) -> tf.Tensor:
-    predicted = None if predicted is None else tf.stop_gradient(tf.gather(predicted, this.columns, axis=1))
-    return tf.maximum(masks.illegality(mask, predicted), this.empty)
+def _illegality(this: Round, mask: tf.Tensor) -> tf.Tensor:
+    return tf.maximum(masks.illegality(mask), this.empty)
 
 
 def _highest(scores: tf.Tensor, illegal: tf.Tensor | None) -> tf.Tensor:
-    return tf.reduce_max(scores if illegal is None else masks.lowered(scores, illegal, 1.0), 2, keepdims=True)
+    return tf.reduce_max(masks.lowered(scores, illegal), axis=2, keepdims=True)

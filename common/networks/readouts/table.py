@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from raybow.common.networks import masks
 from raybow.common.networks.heads.base import Head
-from raybow.common.networks.readouts.base import Choice, Legal, Return
+from raybow.common.networks.readouts.base import Choice, Mask, Return
 
 
 class TableReadout:
@@ -22,25 +22,20 @@ class TableReadout:
         advantages, value = tf.split(y, [self.features, 1], axis=1)
         return advantages + (value - tf.reduce_mean(advantages, axis=1, keepdims=True))
 
-    def choose(self, outputs: tf.Tensor, legal: Legal, forced: tf.Tensor | None = None) -> Choice:
-        legal_values = values = self._head.means(outputs)
-        if legal.mask is not None:
-            legal_values = masks.lowered(values, masks.illegality(*legal), self._head.unit())
-        best = tf.argmax(legal_values, axis=1, output_type=tf.int32)
+    def choose(self, outputs: tf.Tensor, mask: Mask, forced: tf.Tensor | None = None) -> Choice:
+        values, illegal = self._head.means(outputs), None if mask is None else masks.illegality(mask)
+        best, legal_values = masks.best(values, illegal), masks.lowered(values, illegal, self._head.unit())
         actions = best if forced is None else tf.where(forced < 0, best, forced)
         expected = Return(tf.gather(outputs, actions, batch_dims=1))
         return Choice(actions, tf.not_equal(actions, best), values, legal_values, expected)
 
-    def expected(self, outputs: tf.Tensor, legal: Legal, actions: tf.Tensor) -> Return:
+    def expected(self, outputs: tf.Tensor, mask: Mask, actions: tf.Tensor) -> Return:
         # A product, since the gradient of a gather is slow under XLA.
         return Return(tf.reduce_sum(outputs * self.encode(actions)[:, :, None], axis=1))
 
-    def regret(self, outputs: tf.Tensor, legal: Legal, actions: tf.Tensor) -> tf.Tensor:
-        values = self.choose(outputs, legal).legal_values
+    def regret(self, outputs: tf.Tensor, mask: Mask, actions: tf.Tensor) -> tf.Tensor:
+        values = self.choose(outputs, mask).legal_values
         return tf.reduce_max(values, axis=1) - tf.reduce_sum(values * self.encode(actions), axis=1)
 
     def encode(self, actions: tf.Tensor) -> tf.Tensor:
         return tf.one_hot(actions, self.features)
-
-    def possible(self, mask: tf.Tensor) -> tf.Tensor:
-        return tf.cast(mask, tf.float32)

@@ -4,9 +4,12 @@ import sys
 
 import gymnasium
 import numpy as np
+import onnxruntime
 import pytest
 import tensorflow as tf
+from coin_envs import MaskMethod
 from gymnasium import spaces
+from part_envs import Masked
 
 import raybow
 from toolbox import ROOT, untrained_run
@@ -105,6 +108,32 @@ def compare(tmp_path, case, python=sys.executable):
 @pytest.mark.parametrize("case", CASES)
 def test_both_formats_give_the_live_policys_values_and_actions(tmp_path, case):
     compare(tmp_path, case)
+
+
+@pytest.mark.parametrize(
+    ("env", "kwargs"), [(MaskMethod, {}), (Masked, {"size": 3, "form": "joint", "dial": True})]
+)
+def test_the_mask_is_a_required_input_and_holds_even_for_inputs_that_are_not_finite(tmp_path, env, kwargs):
+    class Sensed(env):
+        observation_space = spaces.Box(-9, 9, env.observation_space.shape)
+
+    run = untrained_run(tmp_path / "run", Sensed, {"env.kwargs": kwargs, "env.frame_stack": 2})
+    session = onnxruntime.InferenceSession(raybow.export(run, "onnx", tmp_path / "a.onnx").path)
+    model = tf.saved_model.load(raybow.export(run, "savedmodel", tmp_path / "model").path)
+    assert [each.name for each in session.get_inputs()] == ["observation", "action_mask"]
+    assert list(model.signatures) == ["serving_default"]
+    shape, (_, count) = (each.shape for each in session.get_inputs())
+    for value in (0, np.nan, np.inf, -np.inf, 3e38):
+        inputs = {
+            "observation": np.full([count, *shape[1:]], value, np.float32),
+            "action_mask": np.eye(count) > 0,
+        }
+        for actions in (
+            session.run(["action"], inputs)[0],
+            model.signatures["serving_default"](**inputs)["action"].numpy(),
+        ):
+            numbers = 3 * actions[:, 0] + actions[:, 2] if kwargs else actions
+            assert numbers.tolist() == list(range(count))
 
 
 @pytest.mark.install

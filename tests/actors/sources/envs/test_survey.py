@@ -86,7 +86,7 @@ def test_a_wrapper_with_running_statistics_gets_a_warning(env, wrapper):
 def test_ignored_entries_and_masks_are_left_out_without_a_word():
     plan = resolve(None, coins.Talkative, {"env.ignore": "mission"})
     assert ([entry.name for entry in plan.spec.entries], plan.warnings) == (["cue"], ())
-    plan = resolve(None, coins.Tempting, {"env.ignore": ["action_mask"]})
+    plan = resolve(None, coins.MaskInfo, {"env.ignore": ["action_mask"]})
     assert (plan.spec.masked, plan.warnings) == (False, ())
 
 
