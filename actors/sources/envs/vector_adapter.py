@@ -1,5 +1,6 @@
 """Reads a Gymnasium vector environment, in any of its autoreset modes, as a batch of dm_env time steps."""
 
+import functools
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -20,7 +21,7 @@ from raybow.actors.sources.envs.reading import (
 )
 from raybow.actors.sources.envs.spaces import to_spec
 from raybow.actors.sources.envs.vector_infos import FINAL_KEYS, VectorInfos, is_marker, of_stream
-from raybow.actors.sources.envs.wrappers import find_masks
+from raybow.actors.sources.envs.wrappers import find_masks, is_a, layers
 from raybow.common.errors import RunError, UsageError
 from raybow.common.specs.env_spec import MASK, Entry, EnvSpec, Observations
 
@@ -89,11 +90,9 @@ class VectorSimulator:
         terminated = self._column(terminated, "terminations", bool)
         ended = terminated | self._column(truncated, "truncations", bool)
         first, observation, final = self._due_to_reset, self._read(raw, info, ended), None
-        if (first & (ended | (rewards != 0))).any():
-            raise RunError(  # No rebuild would mend it.
-                "The vector environment paid or ended in the step after an episode's end, which should only "
-                'reset it. Say when it resets in its metadata["autoreset_mode"].'
-            )
+        if first.any():
+            self._require_only_reset(first, ended, rewards)
+            rewards[first] = 0  # No action earned it, but a wrapper of rewards changes them all.
         if self._mode_is_a_guess and any(key in info for key in FINAL_KEYS):
             self._mode = AutoresetMode.SAME_STEP
         self.infos.add(info, ~first, ended if self._mode == AutoresetMode.SAME_STEP else self._none)
@@ -117,6 +116,23 @@ class VectorSimulator:
         observation = tree.map_structure(lambda x: x[row], raw)
         mask = own_mask(observation, None if legal is None else legal[row], self._spec)
         return View(observation, mask, of_stream(info, row, self.size))
+
+    def _require_only_reset(self, first: np.ndarray, ended: np.ndarray, rewards: np.ndarray) -> None:
+        """Finds a vector that resets in the step that ends an episode, and does not say so."""
+        paid = self._mode_is_a_guess and not np.allclose(rewards[first], self._zero_rewards[first])
+        if paid or ended[first].any():
+            raise RunError(  # No rebuild would mend it.
+                "The vector environment paid or ended in the step after an episode's end, which should only "
+                'reset it. Say when it resets in its metadata["autoreset_mode"].'
+            )
+
+    @functools.cached_property
+    def _zero_rewards(self) -> np.ndarray:
+        """What the vector's wrappers make of rewards of 0."""
+        rewards = np.zeros(self.size)
+        for layer in reversed([*layers(self._env)]):
+            rewards = layer.rewards(rewards) if is_a(layer, "VectorRewardWrapper") else rewards
+        return np.reshape(rewards, self.size)
 
     def _column(self, values: Any, name: str, dtype: Any) -> np.ndarray:
         if np.size(values) != self.size:

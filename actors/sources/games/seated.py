@@ -42,7 +42,11 @@ class SeatedGame(dm_env.Environment):
         """That of a seat which is out mostly is not. Then it shows as one that allows all."""
 
     def reset(self) -> TimeStep:
-        self._turns, self._seed, self._instead = self._episode(self.env, self._seats, self._seed), None, []
+        self._turns, self._seed, self._instead = (
+            self._episode(self.env, self._seats, self._seed, self._idle),
+            None,
+            [],
+        )
         return dm_env.restart(self._show(next(self._turns)))
 
     def step(self, action: Any) -> TimeStep:
@@ -72,6 +76,16 @@ class SeatedGame(dm_env.Environment):
     def close(self) -> None:
         if hasattr(self.env, "close"):
             self.env.close()
+
+    def _idle(self, turn: Turn) -> Any:
+        """Where seats move at once, one whose mask allows nothing has no move in this step."""
+        if not self.game.simultaneous or (mask := own_mask(turn.observation, turn.info)) is None:
+            return None
+        masks = self._seating.mask_format(turn.seat)
+        if (mask if type(mask) is np.ndarray else masks.in_a_row(mask)).any():
+            return None
+        first = masks.actions.decode(np.zeros(masks.actions.shape, int))
+        return self._converters[self.game.seats[turn.seat].actions](first)
 
     def _show(self, turn: Turn) -> Any:
         self.turn, self._mask, self.mask_is_known = turn, None, True

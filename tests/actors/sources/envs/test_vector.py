@@ -87,8 +87,28 @@ def test_a_homemade_vector_is_known_by_its_final_observations():
     assert transitions(batch, steps, "observation", 4)[0] == [(0, 1, 1, 1), (1, 1, 1, 2)] * 2
 
 
-def test_a_vector_that_hides_when_it_resets_stops_the_run():
-    batch, _ = batch_of(lambda: Homemade("other"), 2)
+def less_a_half(vector):
+    return gymnasium.wrappers.vector.TransformReward(vector, lambda rewards: rewards - 0.5)
+
+
+@pytest.mark.parametrize("mode", [*AutoresetMode, "undeclared"])
+def test_a_wrapper_of_rewards_changes_only_the_rewards_of_actions(mode):
+    def make():
+        if mode != "undeclared":
+            return less_a_half(SyncVectorEnv([lambda: Counter(2)] * 2, autoreset_mode=mode))
+        vector, inner = gymnasium.vector.VectorEnv(), SyncVectorEnv([lambda: Counter(2)] * 2)
+        for name in ("num_envs", "single_observation_space", "single_action_space", "reset", "step"):
+            setattr(vector, name, getattr(inner, name))
+        return less_a_half(vector)
+
+    batch, steps = batch_of(make, 2)
+    assert transitions(batch, steps, "time", 6)[0][:4] == [(0, 9.5, 1, 1), (1, 19.5, 1, 2)] * 2
+    assert not any(steps.reward[~steps.moved].any() for steps in map(batch.step, np.ones((6, 2), int)))
+
+
+@pytest.mark.parametrize("wrapped", [lambda vector: vector, less_a_half])
+def test_a_vector_that_hides_when_it_resets_stops_the_run(wrapped):
+    batch, _ = batch_of(lambda: wrapped(Homemade("other")), 2)
     with pytest.raises(RunError, match="autoreset_mode"):
         for _ in range(100):
             batch.step(np.zeros(2, int))
