@@ -154,6 +154,7 @@ def resume(
             counters = Counters(**checkpoint.run["counters"])
             if state == "finished" and counters.env_steps >= plan.config.steps:
                 display.tell(f"The run has made its {plan.config.steps:,} steps. Give more --steps to go on.")
+                run.write_status(status)  # It may have been mended from the checkpoint.
                 return _result(run, counters, status.get("final"))
             tell(
                 f"Resuming {run.location} at step {counters.env_steps:,} "

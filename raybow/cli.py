@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import ctypes
 import gc
+import io
 import json
 import os
 import signal
@@ -21,6 +22,7 @@ from raybow.actors.sources.envs.check import check as check_env
 from raybow.actors.sources.envs.source import EnvSource
 from raybow.actors.sources.envs.survey import survey
 from raybow.common.errors import RaybowError, UsageError
+from raybow.common.redaction import masked, redacted
 from raybow.progress import duration, number
 from raybow.settings import yaml_text
 from raybow.settings.keys import FIELDS, flatten, to_config
@@ -94,7 +96,7 @@ def train(
     if dry_run:
         with _prints_to_stderr():
             plan = api.plan_run(config, env, overrides, address=address, inline=inline)
-        print(yaml_text.dump(plan.config.to_dict()), end="")
+        print(yaml_text.dump(masked(plan.config.to_dict())), end="")
     elif numbers:
         raise typer.Exit(many.train(numbers, config, env, overrides, out, many.Where(address, inline)))
     else:
@@ -216,7 +218,7 @@ def check(env: EnvArgument, assignments: Assignments = None) -> None:
         if not report.faults:
             raise
         plan = None
-    print(check_text(report, plan))
+    print(redacted(check_text(report, plan)))
     if report.faults:
         raise UsageError(f"{env} has {len(report.faults)} fault(s): see above.")
 
@@ -286,7 +288,7 @@ def _overrides(assignments: list[str] | None) -> dict[str, Any]:
     for assignment in assignments or []:
         key, equals, value = assignment.partition("=")
         if not equals:
-            raise UsageError(f"--set takes KEY=VALUE, such as agent.n_step=1, not {assignment!r}.")
+            raise UsageError("--set takes KEY=VALUE, such as agent.n_step=1, but one has no equals sign.")
         overrides[key.strip()] = yaml_text.parse(value, f"--set {key}")
     return flatten(overrides)
 
@@ -302,13 +304,15 @@ def _source(env: str, overrides: dict[str, Any]) -> EnvSource:
 def _conclude(run: api.Run) -> None:
     print(
         f"Finished in {duration(run.seconds)}: {run.env_steps:,} steps, {run.updates:,} updates, "
-        f"eval return {number(run.eval_return)}.\nThe run is in {run.directory}"
+        f"eval return {number(run.eval_return)}.\nThe run is in {redacted(str(run.directory))}"
     )
 
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     atexit.register(gc.freeze)  # Python's last collections would take a third of a second.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A printed config is UTF-8 under any locale, as a file is.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         app()
     except RaybowError as error:

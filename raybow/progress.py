@@ -13,6 +13,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from raybow.common.redaction import redacted
+
 _LINE_SECONDS = 5.0
 _RATE_WINDOW = 20  # statuses
 
@@ -42,6 +44,12 @@ def number(value: float | None) -> str:
 
 def duration(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
+
+
+def _printable(message: str) -> str:
+    """Without secrets, and with escapes for the characters that the locale lacks."""
+    encoding = sys.stdout.encoding or "utf-8"
+    return redacted(message).encode(encoding, "backslashreplace").decode(encoding)
 
 
 class _Figures:
@@ -81,7 +89,7 @@ class _Lines(Progress):
 
     def tell(self, message: str) -> None:
         with contextlib.suppress(OSError):  # A reader that has gone away must not end the run.
-            print(message, flush=True)
+            print(_printable(message), flush=True)
 
     def show(self, status: dict[str, Any]) -> None:
         figures = self._figures.of(status)
@@ -99,7 +107,7 @@ class _LiveDisplay(Progress):
 
     def tell(self, message: str) -> None:
         with contextlib.suppress(OSError):
-            self._live.console.print(Text(message), soft_wrap=True)
+            self._live.console.print(Text(_printable(message)), soft_wrap=True)
 
     def show(self, status: dict[str, Any]) -> None:
         figures = self._figures.of(status)

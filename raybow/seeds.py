@@ -1,7 +1,6 @@
 """Trains several seeds of one recipe, each in a process of its own, as many at a time as fit."""
 
 import contextlib
-import json
 import os
 import signal
 import subprocess
@@ -15,11 +14,13 @@ from typing import IO, Any, NamedTuple
 
 from raybow import api
 from raybow.common.errors import UsageError
+from raybow.common.redaction import redacted
 from raybow.common.utils.memory import machine_memory
 from raybow.runtime.ray.reaper import end_with_parent
 from raybow.runtime.signals import StopSignals
+from raybow.settings import yaml_text
 from raybow.settings.keys import Settings
-from raybow.settings.resolve import Plan
+from raybow.settings.resolve import Plan, override
 from raybow.store.locations import Location, for_reading, for_writing, is_uri
 from raybow.store.seeds import MOST_SEEDS, member, members, require_no_seeds, write_seeds
 from raybow.summaries import seeds_text
@@ -81,12 +82,11 @@ def resume(folder: str, env: str | None, overrides: Settings, where: Where) -> i
     _refuse_a_seed(overrides)
     runs, statuses = members(folder), statuses_in(folder)
     with for_reading(next(iter(runs.values()))) as first:
-        first.read_config()
-        plan = api.plan_run(first.config, env, overrides, **where._asdict())
+        plan = api.plan_run(None, env, override(first.read_settings(), overrides), **where._asdict())
     if not any(key.startswith(("steps", "stop.")) for key in overrides):
         runs = {seed: run for seed, run in runs.items() if statuses[seed]["state"] != "finished"}
     flags = [f"--env={env}"] * bool(env) + [
-        f"--set={key}={json.dumps(value)}" for key, value in overrides.items()
+        f"--set={key}={yaml_text.dump(value)}" for key, value in overrides.items()
     ]
     return _carry_on(folder, runs, plan, flags, where)
 
@@ -106,12 +106,13 @@ def _refuse_a_seed(overrides: Settings) -> None:
 
 def _carry_on(folder: Location, runs: dict[int, str], plan: Plan, flags: list[str], where: Where) -> int:
     at_a_time = min(len(runs), _how_many_fit(plan, where))
-    print(f"Training {len(runs)} seed(s) in {folder}, {at_a_time} at a time", flush=True)
+    shown = redacted(str(folder))
+    print(f"Training {len(runs)} seed(s) in {shown}, {at_a_time} at a time", flush=True)
     flags = flags + ["--inline"] * where.inline + [f"--address={where.address}"] * bool(where.address)
     try:
         return _run_all(runs, flags, at_a_time)
     finally:
-        print(f"{seeds_text(statuses_in(folder))}\n`raybow report`, `status` and `resume` take {folder}")
+        print(f"{seeds_text(statuses_in(folder))}\n`raybow report`, `status` and `resume` take {shown}")
 
 
 def _how_many_fit(plan: Plan, where: Where) -> int:

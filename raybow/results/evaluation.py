@@ -14,6 +14,7 @@ from raybow.actors.protocol import Match
 from raybow.actors.sources.envs.make import make_batch
 from raybow.common.config import Config
 from raybow.common.errors import UsageError
+from raybow.common.redaction import masked
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.common.utils import seeding
 from raybow.common.utils.user_code import absolute_reference
@@ -148,7 +149,7 @@ def evaluate(
     mean = fmean(played.returns)
     normalised = human_normalised(source.name, mean) if source.is_atari else None
     interval = confidence_interval(played.returns)
-    score = Score(mean, interval, played.returns, played.cut_off, faults, normalised, against)
+    score = Score(mean, interval, played.returns, played.cut_off, faults, normalised, masked(against))
     score = replace(score, baseline=compared, info=played.info or None)
     return _with_match(score, played.matches[0], spec, stored.rating) if played.matches else score
 

@@ -10,6 +10,7 @@ from pydantic_core import from_json
 from raybow.common.errors import UsageError
 from raybow.common.measures import MOST_KEYS
 from raybow.common.messages import Snapshot
+from raybow.common.redaction import masked
 from raybow.settings.keys import Settings, flatten
 from raybow.store.episode import read_episode
 from raybow.store.locations import Location, for_reading
@@ -39,7 +40,7 @@ class History(NamedTuple):
 
 def read_history(location: Location) -> History:
     with for_reading(location) as run:
-        status, settings = run.read_status(), flatten(run.read_config().to_dict())
+        status, settings = run.read_status(), masked(flatten(run.read_config().to_dict()))
         names = {False: (*_COUNTS, *_TRAINING), True: (*_COUNTS, *_EVALUATED, "policy_env_steps")}
         parts = {is_eval: [np.empty((0, len(columns)))] for is_eval, columns in names.items()}
         lines = run.metrics_lines()
@@ -64,7 +65,9 @@ def read_history(location: Location) -> History:
         measures = {
             key: np.reshape(points, (-1, 2)).T for key, points in (measured[False] | measured[True]).items()
         }
-        return History(run.location, settings, status, training, evaluations, read_episode(run), measures)
+        return History(
+            masked(run.location), settings, status, training, evaluations, read_episode(run), measures
+        )
 
 
 def _note_measures(row: dict[str, Any], points: dict[str, array]) -> None:

@@ -23,6 +23,7 @@ from raybow.settings.migration import migrated_settings
 from raybow.settings.resolve import Plan
 from raybow.store.checkpoint import Checkpoint
 from raybow.store.checkpoints import Checkpoints
+from raybow.store.config_file import config_text
 from raybow.store.files import Damaged
 from raybow.store.parts import Part
 from raybow.store.policies import PolicyWriter, Standing
@@ -120,6 +121,7 @@ class Checkpointer:
         config = self._plan.config
         run = run | {
             "config": config.model_dump(mode="json", by_alias=True),
+            "config_text": config_text(config),
             "spec": self._plan.spec.model_dump(mode="json"),
         }
         askers: list[Any] = [partial(self._ask, shard) for shard in shards if config.checkpoint.replay]

@@ -2,17 +2,20 @@
 
 import copy
 import difflib
+import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
 from raybow.common.config import Config
 from raybow.common.errors import UsageError
+from raybow.common.redaction import MASK, masked, remember, secrets_in
 
 Settings = dict[str, Any]
 _MAPPINGS = ("env.kwargs", "eval.env_kwargs", "actors.resources")  # whose own keys are the user's
+_SWITCH_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 
 
 def _fields(model: type[BaseModel], prefix: str) -> Iterator[tuple[str, FieldInfo]]:
@@ -47,8 +50,14 @@ def _leaves(nested: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]
         key = f"{prefix}{name}"
         if key in _MAPPINGS and value is None:
             yield key, {}
-        elif key in FIELDS or key.startswith(tuple(f"{name}." for name in _MAPPINGS)):
+        elif key in FIELDS:
+            yield key, _typed(value, FIELDS[key].annotation)
+        elif key.startswith(tuple(f"{name}." for name in _MAPPINGS)):
             yield key, value
+        elif key == "agent.distributional":
+            raise UsageError(
+                "agent.distributional is no longer a key. Remove it; for false, set agent.head=scalar."
+            )
         elif key == "env" and isinstance(value, str):
             yield "env.id", value
         elif isinstance(value, Mapping) and (value or key in _SECTIONS):
@@ -58,6 +67,16 @@ def _leaves(nested: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]
         elif value is not None:
             example = next(known for known in FIELDS if known.startswith(key + "."))
             raise UsageError(f"{key} is a section, not a value. Set one of its keys, such as {example}.")
+
+
+def _typed(value: Any, annotation: Any) -> Any:
+    """YAML gives `off` and `010` as text. A key that takes a switch or a number reads them as that."""
+    kinds = (annotation, *get_args(annotation))
+    if not isinstance(value, str) or str in kinds:
+        return value
+    if bool in kinds:
+        return _SWITCH_WORDS.get(value.lower(), value)
+    return int(value) if re.fullmatch(r"0[0-9]{1,18}", value) else value
 
 
 def _nearest(key: str) -> str:
@@ -78,6 +97,9 @@ def to_config(settings: Settings) -> Config:
             if not isinstance(place, dict):
                 raise UsageError(f"Cannot set {key}, since {section} is no mapping.")
         place[name] = copy.deepcopy(settings[key])
+    if MASK in secrets_in(nested):
+        raise UsageError(f"A secret is set to {MASK}, which is how --dry-run hides it. Give its value.")
+    remember(nested)
     try:
         return Config.model_validate(nested)
     except ValidationError as error:
@@ -91,7 +113,7 @@ def _explain(error: ValidationError) -> str:
         path = [str(part) for part in problem["loc"]]
         key = next((key for key in (".".join(path[:2]), *path[:1]) if key in FIELDS), None)
         message = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
-        subject = f"{key} cannot be {problem['input']!r:.80}: " if key else ""
+        subject = f"{key} cannot be {masked(problem['input'])!r:.80}: " if key else ""
         complaints.setdefault(subject, []).append(message)
     return "\n".join(
         subject + ", or ".join(messages).replace(", or it must be", ", or") + "."

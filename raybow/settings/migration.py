@@ -1,22 +1,27 @@
-"""Brings the settings and networks that format 1 stored up to date, so that they mean what they meant."""
+"""Reads the settings and networks of earlier formats with the meaning that they had."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from raybow.settings.keys import Settings, flatten
 
-# A run writes every key into its config.yaml, and format 1 had over sixty. Nobody types that many.
-_LEAST_KEYS_OF_A_STORED_CONFIG = 50
 
+def migrated_settings(stored: Mapping[str, Any]) -> Settings:
+    """The settings in a run's own `config.yaml` or checkpoint. A user's file is never migrated.
 
-def migrated_settings(nested: Mapping[str, Any]) -> Settings:
-    """A `config.yaml` carries no format, so one of format 1 is known by being whole without the new keys."""
-    agent = dict(nested.get("agent") or {})
-    if agent.pop("distributional", True) is False:
-        agent["head"] = "scalar"
-    settings = flatten({**nested, "agent": agent})
-    stored = len(settings) >= _LEAST_KEYS_OF_A_STORED_CONFIG
-    return {"network.revision": 1, "exploration.scout_share": 0.0} | settings if stored else settings
+    Only since format 3 does a `config.yaml` state its format. But a run has always stored every key, and
+    `agent.head` came with format 2.
+    """
+    nested = {key: value for key, value in stored.items() if key != "format"}
+    scalar = False
+    if isinstance(agent := nested.get("agent"), Mapping):
+        nested["agent"] = {key: value for key, value in agent.items() if key != "distributional"}
+        scalar = agent.get("distributional") in (False, "no", "off")
+    settings = flatten(nested)
+    if "format" not in stored:
+        revision = 2 if "agent.head" in settings else 1
+        settings = {"network.revision": revision, "exploration.scout_share": 0.0} | settings
+    return settings | {"agent.head": "scalar"} if scalar else settings
 
 
 def migrated_architecture(stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from raybow.common.errors import UsageError
 from raybow.settings import yaml_text
-from raybow.settings.keys import Settings
-from raybow.settings.migration import migrated_settings
+from raybow.settings.keys import Settings, flatten
 from raybow.settings.players import BUILT_IN_PLAYERS, PLAYER_KEYS
 from raybow.settings.presets import PRESETS
+from raybow.store.files import FORMAT, require_known_format
+from raybow.store.run_directory import RunDirectory
 
 
 def read_recipe(recipe: str | Path | None) -> tuple[Settings, Settings]:
@@ -18,16 +19,8 @@ def read_recipe(recipe: str | Path | None) -> tuple[Settings, Settings]:
     path = Path(recipe)
     if recipe in PRESETS or not (path.suffix.lower() in (".yaml", ".yml") or path.is_file()):
         return _preset(str(recipe)), {}
-    content = yaml_text.read(path)
-    if not isinstance(content, dict | None):
-        raise UsageError(f"{path} must hold lines of `key: value`, such as `steps: 100_000`.")
-    content = content or {}
-    try:
-        name = content.pop("preset", None)
-        preset = {} if name is None else _preset(str(name))
-        settings = migrated_settings(content)
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from None
+    preset, settings = ({}, RunDirectory(path.parent).read_settings()) if _is_a_runs(path) else _read(path)
+    # A path is looked for beside the file first.
     for key in ("env.id", "network.torso", "warm_start", *PLAYER_KEYS):
         value = settings.get(key)
         is_run = key == "warm_start" or (
@@ -37,6 +30,25 @@ def read_recipe(recipe: str | Path | None) -> tuple[Settings, Settings]:
         if named and (path.parent / named).exists():
             settings[key] = str(path.absolute().parent / str(value))
     return preset, settings
+
+
+def _is_a_runs(path: Path) -> bool:
+    """Whether a run wrote this file. A user's own may be called `config.yaml` too."""
+    beside = (".lock", "policies/latest.npz", "checkpoints/0*/learner.npz")
+    return path.name == "config.yaml" and any(any(path.parent.glob(pattern)) for pattern in beside)
+
+
+def _read(path: Path) -> tuple[Settings, Settings]:
+    content = yaml_text.parse(yaml_text.read_bytes(path), str(path))
+    if not isinstance(content, dict | None):
+        raise UsageError(f"{path} must hold lines of `key: value`, such as `steps: 100_000`.")
+    content = content or {}
+    require_known_format(content.pop("format", FORMAT), path)
+    try:
+        name = content.pop("preset", None)
+        return {} if name is None else _preset(str(name)), flatten(content)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
 
 
 def _preset(name: str) -> Settings:

@@ -1,4 +1,4 @@
-"""Reads and writes YAML with numbers as people type them, within limits of size and nesting."""
+"""Reads and writes YAML so that values mean what people type, within limits of size and nesting."""
 
 import re
 from pathlib import Path
@@ -11,38 +11,29 @@ from raybow.common.errors import UsageError
 MOST_BYTES = 256 * 1024
 MOST_LEVELS = 20
 
-_INT, _FLOAT, _DATE = (f"tag:yaml.org,2002:{kind}" for kind in ("int", "float", "timestamp"))
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
+_WHOLE = rf"(?!0[0-9_]){_DIGITS}"  # With a leading zero it is a code, such as a postcode, and stays text.
+_PLAIN_VALUES = {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": rf"[-+]?{_WHOLE}",
+    "float": rf"[-+]?(?:(?:{_WHOLE}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?|\.inf|\.nan)",
+}
+"""All else is text. In PyYAML's YAML 1.1, `NO` is false, `010` is 8, `1:30` is 90 and `1e-4` text."""
 
 
-class _Numbers(yaml.resolver.Resolver):
-    """YAML 1.1 reads `1e-4` as text, `010` as 8 and `1:30` as 90. Here numbers are decimal, as in Python."""
-
-    yaml_implicit_resolvers = {  # noqa: RUF012
-        first: [(tag, pattern) for tag, pattern in resolvers if tag not in (_INT, _FLOAT, _DATE)]
-        for first, resolvers in yaml.resolver.Resolver.yaml_implicit_resolvers.items()
-    }
-
-
-_Numbers.add_implicit_resolver(_INT, re.compile(rf"[-+]?{_DIGITS}$"), list("-+0123456789"))
-_Numbers.add_implicit_resolver(
-    _FLOAT,
-    re.compile(rf"[-+]?(?:(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?|\.inf|\.nan)$"),
-    list("-+0123456789."),
-)
-
-
-class _Dumper(_Numbers, yaml.SafeDumper):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        yaml.SafeDumper.__init__(self, *args, **kwargs)
+class _Dumper(yaml.SafeDumper):
+    """Quotes any text that this module or a YAML 1.1 reader would take for something else."""
 
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
 
-class _Loader(_Numbers, yaml.SafeLoader):
-    def __init__(self, text: str | bytes) -> None:
-        yaml.SafeLoader.__init__(self, text)
+class _Loader(yaml.SafeLoader):
+    yaml_implicit_resolvers = {}  # noqa: RUF012
+
+    def __init__(self, text: bytes) -> None:
+        super().__init__(text)
         self._level = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
@@ -80,12 +71,15 @@ class _Loader(_Numbers, yaml.SafeLoader):
         return mapping
 
 
-_Loader.add_constructor(_INT, lambda loader, node: int(node.value))
+for _kind, _pattern in _PLAIN_VALUES.items():
+    for _class in _Loader, _Dumper:
+        _class.add_implicit_resolver(f"tag:yaml.org,2002:{_kind}", re.compile(rf"(?:{_pattern})\Z"), None)
 
 
 def parse(text: str | bytes, source: str) -> Any:
     try:
-        return yaml.load(text, _Loader)
+        # Under an ASCII locale, Python keeps the other bytes of a command line as surrogates.
+        return yaml.load(text.encode(errors="surrogateescape") if isinstance(text, str) else text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UsageError(
@@ -99,7 +93,7 @@ def parse(text: str | bytes, source: str) -> Any:
         raise UsageError(f"{source}: {error}.") from None
 
 
-def read(path: Path) -> Any:
+def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             text = file.read(MOST_BYTES + 1)
@@ -107,7 +101,7 @@ def read(path: Path) -> Any:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     if len(text) > MOST_BYTES:
         raise UsageError(f"{path} is larger than {MOST_BYTES // 1024} KiB, the limit for a config file.")
-    return parse(text, str(path))
+    return text
 
 
 def dump(data: Any) -> str:

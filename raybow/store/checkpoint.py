@@ -41,6 +41,9 @@ class Checkpoint:
         self.segments: dict[str, str] = manifest["segments"]
         self.shard_count: int = manifest["shards"]
 
+    def __str__(self) -> str:
+        return f"Checkpoint {self.folder.name}"
+
     def verify(self) -> None:
         for name in self.files:
             self._file(name).verify()

@@ -12,6 +12,7 @@ import numpy as np
 
 from raybow.common.errors import UsageError
 from raybow.common.messages import Snapshot
+from raybow.common.redaction import secrets_in
 from raybow.replay.protocol import ShardRole
 from raybow.store.checkpoint import MANIFEST, Checkpoint, manifest_bytes
 from raybow.store.files import Damaged, write_whole, writing
@@ -117,7 +118,7 @@ class Checkpoints:
                 put(f"replay-{index}", Snapshot(values | {"segments": used}, arrays | {"homes": places}))
                 segments |= {name: known[name] for name in used}
             body = {"run": run, "shards": len(shards), "files": files, "segments": segments}
-            write_whole(folder / MANIFEST, manifest_bytes(body))
+            write_whole(folder / MANIFEST, manifest_bytes(body), private=bool(secrets_in(run)))
         except Exception:
             with contextlib.suppress(OSError):
                 for segment in self._own_files(self._root / "replay"):

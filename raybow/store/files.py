@@ -1,4 +1,4 @@
-"""Files that are whole or absent, and that hold data only."""
+"""Writes files atomically, and packs snapshots as `.npz` archives that hold no code."""
 
 import contextlib
 import errno
@@ -15,7 +15,7 @@ import numpy as np
 from raybow.common.errors import RunError, UsageError
 from raybow.common.messages import Snapshot, prefixed, under
 
-FORMAT = 2
+FORMAT = 3
 """The version of all that a run stores."""
 
 # Format 2 has a layer that predicted masks, in policies, the learner's state and the league. It is left out.
@@ -28,8 +28,8 @@ class Damaged(Exception):
     """A stored file is missing, cut short or changed."""
 
 
-def require_known_format(version: int, what: object) -> None:
-    if version > FORMAT:
+def require_known_format(version: object, what: object) -> None:
+    if not isinstance(version, int) or version > FORMAT:
         raise UsageError(
             f"{what} has format {version}, and this raybow reads up to {FORMAT}. Upgrade raybow."
         )
@@ -50,13 +50,17 @@ def writing(path: Path) -> Iterator[None]:
         ) from None
 
 
-def write_whole(path: Path, content: bytes | Snapshot, *, durable: bool = True) -> None:
-    """Replaces a file atomically. A `durable` one also outlives a power cut."""
+def write_whole(
+    path: Path, content: bytes | Snapshot, *, durable: bool = True, private: bool = False
+) -> None:
+    """Replaces a file atomically. `durable`: it outlives a power cut. `private`: only its owner reads it."""
     partial = path.with_name(f".{path.name}.partial")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
+                if private:
+                    os.fchmod(file.fileno(), 0o600)
                 _pack(content, file) if isinstance(content, Snapshot) else file.write(content)
                 if durable:
                     file.flush()
@@ -72,6 +76,10 @@ def write_whole(path: Path, content: bytes | Snapshot, *, durable: bool = True) 
                 os.close(folder)
 
 
+def is_private(path: Path) -> bool:
+    return not path.stat().st_mode & 0o077
+
+
 def _pack(snapshot: Snapshot, file: BinaryIO) -> None:
     """An `.npz` archive: `values` holds JSON as bytes, and the arrays are under `arrays/`."""
     values = np.frombuffer(json.dumps(snapshot.values).encode(), np.uint8)
@@ -79,7 +87,7 @@ def _pack(snapshot: Snapshot, file: BinaryIO) -> None:
 
 
 def unpack(content: bytes | BinaryIO, prefix: str = "") -> Snapshot:
-    """With those of its arrays whose names start so."""
+    """Reads only the arrays whose names start with `prefix`."""
     try:
         with np.load(
             io.BytesIO(content) if isinstance(content, bytes) else content, allow_pickle=False

@@ -10,7 +10,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from fsspec.implementations.local import LocalFileSystem
+
 from raybow.store.checkpoint import MANIFEST
+from raybow.store.files import is_private
 from raybow.store.names import TOP_FILES, TOP_FOLDERS, local_entries, own_files
 from raybow.store.run_directory import STATUS
 
@@ -69,6 +72,8 @@ class Mirror:
 
     def download(self, name: str) -> None:
         (self._local / name).parent.mkdir(parents=True, exist_ok=True)
+        if name.endswith(("config.yaml", MANIFEST)):  # These may hold secrets.
+            (self._local / name).touch(0o600)
         self._files.get_file(f"{self._root}/{name}", str(self._local / name))
         self._sent[name] = _stamp(self._local / name)
 
@@ -110,6 +115,8 @@ class Mirror:
     def _send(self, source: Path, name: str, guard: Guard) -> None:
         with self._replacing(name, "upload", guard) as temporary:
             self._make_folder(posixpath.dirname(f"{self._root}/{name}"))
+            if is_private(source) and isinstance(self._files, LocalFileSystem):
+                Path(temporary).touch(0o600)  # Other stores have access rules of their own.
             self._files.put_file(str(source), temporary)
 
     @contextlib.contextmanager

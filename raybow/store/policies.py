@@ -4,10 +4,12 @@ import contextlib
 import math
 from typing import Any, NamedTuple
 
-from raybow.common.errors import UsageError
+from raybow.common.errors import UsageError, warn
 from raybow.common.messages import Arrays, Snapshot, Weights
 from raybow.common.networks.architecture import Architecture
-from raybow.settings.migration import migrated_architecture
+from raybow.common.specs.env_spec import EnvSpec
+from raybow.settings.keys import to_config
+from raybow.settings.migration import migrated_architecture, migrated_settings
 from raybow.store.files import FORMAT, Damaged, require_known_format, unpack, write_whole
 from raybow.store.run_directory import RunDirectory
 
@@ -31,25 +33,34 @@ def _name(which: str) -> str:
 
 
 def read_policy(directory: RunDirectory, which: str) -> StoredPolicy:
-    """Until a first evaluation has ended, the latest policy is also the best."""
+    """Until a first evaluation has ended, the latest policy is also the best.
+
+    If no policy file can be read, the newest whole checkpoint stands in.
+    """
     if which not in ("best", "latest"):
         raise UsageError(f"checkpoint must be 'best' or 'latest', not {which!r}.")
-    name = next((name for name in map(_name, (which, "latest")) if directory.holds(name)), None)
-    if name is None:
-        directory.require_run()
-        raise UsageError(
-            f"The run in {directory.location} has no policy yet. It gets one with its first evaluation."
-        )
-    directory.fetch(name)
-    try:
-        values, arrays = _read(directory, name)
-    except (Damaged, FileNotFoundError) as error:
-        raise UsageError(
-            f"The policy {directory.location}/{name} cannot be read ({error}). "
-            "Try the other of best and latest."
-        ) from None
-    architecture = Architecture.model_validate(migrated_architecture(values["architecture"]))
-    return StoredPolicy(architecture, arrays, values["eval_return"], values.get("rating"))
+    problem = f"The run in {directory.location} has no policy yet. It gets one with its first evaluation."
+    damaged = False
+    for name in filter(directory.holds, dict.fromkeys(map(_name, (which, "latest")))):
+        directory.fetch(name)
+        try:
+            values, arrays = _read(directory, name)
+        except (Damaged, FileNotFoundError) as error:
+            problem, damaged = f"The policy {directory.location}/{name} cannot be read ({error}).", True
+            continue
+        if damaged:
+            raise UsageError(f"{problem} The latest policy is whole: choose it with --checkpoint latest.")
+        architecture = Architecture.model_validate(migrated_architecture(values["architecture"]))
+        return StoredPolicy(architecture, arrays, values["eval_return"], values.get("rating"))
+    for checkpoint in directory.checkpoints():
+        directory.fetch(f"checkpoints/{checkpoint.folder.name}/learner.npz")
+        with contextlib.suppress(Damaged):
+            arrays, run = checkpoint.policy_arrays(), checkpoint.run
+            config, spec = to_config(migrated_settings(run["config"])), EnvSpec.model_validate(run["spec"])
+            warn(f"{directory.location}/{_name(which)} cannot be read. {checkpoint} stands in for it.")
+            return StoredPolicy(Architecture.of(config, spec), arrays, None)
+    directory.require_run()
+    raise UsageError(problem)
 
 
 def _read(directory: RunDirectory, name: str) -> Snapshot:

@@ -10,6 +10,7 @@ from pathlib import Path
 import fsspec
 
 from raybow.common.errors import RaybowError, RunError, UsageError
+from raybow.common.redaction import remember
 from raybow.store import lease
 from raybow.store.checkpoint import MANIFEST
 from raybow.store.mirror import Mirror
@@ -22,6 +23,7 @@ class RemoteDirectory(RunDirectory):
     def __init__(self, uri: str, local: Path) -> None:
         super().__init__(local)
         self.location = uri
+        remember(uri)
         if set(uri) & set("*?["):
             raise UsageError(f"Cannot use {uri}: in a storage URI, *, ? and [ are patterns. Leave them out.")
         with self._reaching():

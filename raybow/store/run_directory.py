@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import itertools
 import json
 import os
 import stat
@@ -13,13 +14,15 @@ from typing import Any
 
 from raybow.common.config import Config
 from raybow.common.errors import UsageError
-from raybow.settings import yaml_text
-from raybow.settings.keys import to_config
-from raybow.settings.migration import migrated_settings
-from raybow.store.files import write_whole, writing
+from raybow.common.redaction import redacted, secrets_in
+from raybow.settings.keys import Settings, to_config
+from raybow.store.checkpoint import MANIFEST, Checkpoint
+from raybow.store.config_file import config_text, read_settings
+from raybow.store.files import Damaged, is_private, write_whole, writing
 from raybow.store.names import TOP_FOLDERS, local_entries, own_files
 
 STATUS = "status.json"
+_ALIVE = ("starting", "running")
 
 
 class RunDirectory:
@@ -93,32 +96,41 @@ class RunDirectory:
 
     def undo_point(self) -> Callable[[], None]:
         """Returns a function that puts the config and the status back as they are now."""
-        before = {path: path.read_bytes() if path.exists() else None for path in (self.config, self._status)}
+        paths = self.config, self._status
+        before = {path: (path.read_bytes(), is_private(path)) for path in paths if path.exists()}
 
         def undo() -> None:
-            for path, content in before.items():
-                if content is None:
-                    path.unlink(missing_ok=True)
+            for path in paths:
+                if path in before:
+                    write_whole(path, before[path][0], private=before[path][1])
                 else:
-                    write_whole(path, content)
+                    path.unlink(missing_ok=True)
             if not self.metrics_bytes():
                 self._metrics.unlink(missing_ok=True)
 
         return undo
 
     def write_config(self, config: Config) -> None:
-        write_whole(self.config, yaml_text.dump(config.to_dict()).encode())
+        write_whole(self.config, config_text(config).encode(), private=bool(secrets_in(config.to_dict())))
 
-    def read_config(self) -> Config:
+    def read_settings(self) -> Settings:
         self.require_run()
         self.fetch(self.config.name)
-        content = yaml_text.read(self.config)
-        if not isinstance(content, dict):
-            raise UsageError(f"The config.yaml in {self.location} is no config.")
-        return to_config(migrated_settings(content))
+        return read_settings(self.config, f"{self.location}/{self.config.name}", self.checkpoints())
+
+    def read_config(self) -> Config:
+        return to_config(self.read_settings())
+
+    def checkpoints(self) -> Iterator[Checkpoint]:
+        """Those whose manifest is whole, newest first. Their other files are not fetched."""
+        for name in sorted((name for name in self._own_files() if name.endswith(MANIFEST)), reverse=True):
+            self.fetch(name)
+            with contextlib.suppress(Damaged):
+                yield Checkpoint((self.path / name).parent)
 
     def write_status(self, status: dict[str, Any]) -> None:
-        write_whole(self._status, json.dumps(status).encode(), durable=False)
+        texts = {key: redacted(status[key]) for key in ("env", "error") if status.get(key)}
+        write_whole(self._status, json.dumps(status | texts).encode(), durable=status["state"] not in _ALIVE)
 
     def read_status(self) -> dict[str, Any]:
         """The last status written. A run that claims to be alive but has no owner is dead."""
@@ -127,12 +139,27 @@ class RunDirectory:
         self.fetch(self._status.name)
         try:
             status = json.loads(self._status.read_bytes())
-        except (OSError, ValueError):
-            status = {"state": "starting"}
-        if status["state"] in ("starting", "running") and not alive:
+            state = status["state"]
+        except (OSError, ValueError, KeyError, TypeError):
+            status = self._status_from_checkpoint(alive)
+            state = status["state"]
+        if state in _ALIVE and not alive:
             error = "The run is dead: its process ended without a word. `raybow resume` continues it."
             status |= {"state": "failed", "dead": True, "error": error, "waiting": None, "workers": []}
         return status
+
+    def _status_from_checkpoint(self, alive: bool) -> dict[str, Any]:
+        if (checkpoint := next(self.checkpoints(), None)) is None:
+            return {"state": "starting"}
+        config, counters = checkpoint.run["config"], checkpoint.run["counters"]
+        ended = "finished" if counters["env_steps"] >= config["steps"] else "stopped"
+        return counters | {
+            "state": "running" if alive else ended,
+            "env": redacted(config["env"]["id"]),
+            "steps": config["steps"],
+            "replay_size": min(counters["inserted"], config["replay"]["capacity"]),
+            "verdict": f"{STATUS} was damaged. {checkpoint} gives these figures.",
+        }
 
     def add_metrics(self, row: dict[str, Any]) -> None:
         with writing(self._metrics), self._metrics.open("a") as file:
@@ -148,8 +175,11 @@ class RunDirectory:
         return self._metrics.stat().st_size if self._metrics.exists() else 0
 
     def rewind_metrics(self, size: int) -> None:
-        """Moves the rows of steps that a crash has undone to the logs, so that the rest make one curve."""
+        """Keeps the whole lines within `size` bytes. The rest, undone by a crash, moves to the logs."""
         with writing(self._metrics), self._metrics.open("a+b") as file:
+            file.seek(0)
+            ends = itertools.accumulate(len(line) for line in file if line.endswith(b"\n"))
+            size = max((end for end in ends if end <= size), default=0)
             file.seek(size)
             if undone := file.read():
                 with (self.logs / "undone-metrics.jsonl").open("ab") as aside:
@@ -160,9 +190,9 @@ class RunDirectory:
         # A full disk is reported by the writes that matter.
         with (
             contextlib.suppress(OSError),
-            (self.logs / "run.log").open("a", errors="backslashreplace") as file,
+            (self.logs / "run.log").open("a", encoding="utf-8", errors="backslashreplace") as file,
         ):
-            file.write(f"{datetime.now():%Y-%m-%d %H:%M:%S} {message}\n")
+            file.write(f"{datetime.now():%Y-%m-%d %H:%M:%S} {redacted(message)}\n")
 
     def _own_files(self) -> list[str]:
         with self._reaching():

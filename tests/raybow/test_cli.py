@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -14,6 +15,7 @@ from toolbox import ROOT, toy
         ("train cartpole --set agent.n_step=many", "agent.n_step cannot be 'many'"),
         ("train cartpole --set agent.v_min=low", "it must be a valid number, or 'auto'"),
         ("train cartpole --set agent.n_step", "KEY=VALUE"),
+        ("train cartpole --set agent.distributional=false", "set agent.head=scalar"),
         ("train cartpole --steps 0", "steps cannot be 0"),
         ("train cartpole --set agent.v_min=5 --set agent.v_max=1", "must be below agent.v_max"),
         ("train cartpole --set replay.min_size=1e7", "above replay.capacity"),
@@ -94,6 +96,15 @@ def test_a_dry_run_prints_the_config_and_imports_neither_tensorflow_nor_ray(rayb
     assert not {"tensorflow", "ray"} & set(fresh.stderr.split())
     assert raybow_command(*words) == (0, fresh.stdout)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_dry_run_keeps_accents_under_an_ascii_locale(tmp_path):
+    (tmp_path / "sim.py").write_text("import gymnasium\nmake = lambda **_: gymnasium.make('CartPole-v1')")
+    (tmp_path / "run.yaml").write_bytes("env: {id: 'sim.py:make', kwargs: {city: Z\xfcrich}}".encode())
+    words = ["train", "run.yaml", "--dry-run", "--inline", "--set", "env.kwargs.shop=caf\xe9".encode()]
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    printed = subprocess.check_output([sys.executable, "-m", "raybow", *words], cwd=tmp_path, env=ascii_only)
+    assert yaml.safe_load(printed)["env"]["kwargs"] == {"city": "Z\xfcrich", "shop": "caf\xe9"}
 
 
 def test_check_describes_an_environment_and_fails_on_a_fault(raybow_command):

@@ -11,6 +11,7 @@ from raybow import UsageError
 from raybow.actors.sources.envs.source import EnvSource
 from raybow.actors.sources.envs.survey import survey
 from raybow.settings import yaml_text
+from raybow.settings.keys import flatten, to_config
 from raybow.settings.measured import measured_defaults
 from raybow.settings.presets import PRESETS, defaults_for
 from raybow.settings.resolve import resolve
@@ -52,7 +53,10 @@ def test_a_file_as_people_type_it_gives_the_same_config(tmp_path, typed):
         (CLEAN + "agnet:\n  atoms: 5\n", "Did you mean agent.atoms"),
         (CLEAN + "n_step: 5\n", "Did you mean agent.n_step"),
         (CLEAN + "replay: 5\n", "replay is a section"),
-        (CLEAN + "seed: yes\n", "seed cannot be True"),
+        (CLEAN + "seed: yes\n", "seed cannot be 'yes'"),
+        (CLEAN + "  distributional: false\n", "set agent.head=scalar"),
+        (CLEAN + "format: 99\n", "Upgrade raybow"),
+        (CLEAN + "env.kwargs.token: '***'\n", "how --dry-run hides it"),
         (CLEAN.replace("1000000", "1,000,000"), "steps cannot be '1,000,000'"),
         (CLEAN.replace("1000000", "1:30"), "steps cannot be '1:30'"),
         (CLEAN.replace("1000000", "2.5"), "steps cannot be 2.5"),
@@ -82,9 +86,30 @@ def test_a_resolved_config_resolves_to_itself_and_is_plain_yaml(tmp_path, preset
     assert yaml.safe_load(text) == config.model_dump(mode="json", by_alias=True)
 
 
-def test_text_that_looks_like_a_number_stays_text():
-    data = {"a": "1e3", "b": "010", "c": "1:30", "d": "2020-01-01", "e": 1e-9}
-    assert yaml_text.parse(yaml_text.dump(data), "it") == data
+@pytest.mark.parametrize(
+    "text", ["NO", "no", "on", "Off", "yes", "01234", "00", "01.5", "1:30", "0x1F", "2020-01-01", "=", "<<"]
+)
+def test_what_yaml_1_1_would_convert_stays_text(text):
+    assert yaml_text.parse(f"{text}: [{text}]", "it") == {text: [text]}
+    assert yaml.safe_load(yaml_text.dump([text])) == [text]
+
+
+def test_what_is_written_reads_back_the_same():
+    data = ["1e3", "true", "null", "", "1_0", "caf\xe9", 1e-9, 1e22, -0.5, 0, -10, True, None, float("inf")]
+    assert [(type(x), x) for x in yaml_text.parse(yaml_text.dump(data), "it")] == [(type(x), x) for x in data]
+
+
+def test_a_switch_takes_yes_and_off_while_an_environments_argument_keeps_them():
+    typed = "env: {id: a, kwargs: {country: NO}}\nagent: {double: no, noisy: Off}\nlearner.gpu: yes"
+    config = to_config(flatten(yaml_text.parse(typed, "it")))
+    assert (config.agent.double, config.agent.noisy, config.learner.gpu) == (False, False, True)
+    assert config.env.kwargs == {"country": "NO"}
+
+
+def test_a_users_file_is_not_taken_for_an_old_runs_however_many_keys_it_has(tmp_path):
+    settings = flatten(resolve("cartpole", None, {}).config.to_dict())
+    del settings["network.revision"], settings["agent.head"]
+    assert from_file(tmp_path, yaml_text.dump(settings)).network.revision == 2
 
 
 def test_overrides_beat_a_file_which_beats_its_preset(tmp_path):

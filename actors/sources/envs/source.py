@@ -13,6 +13,7 @@ from raybow.actors.sources.envs.atari import AtariEnv
 from raybow.actors.sources.envs.factory import call_factory, refuse_seed, taken_by
 from raybow.actors.sources.envs.faults import close_quietly
 from raybow.common.errors import UsageError
+from raybow.common.redaction import remember
 from raybow.common.utils.user_code import load_module, load_object
 
 _RPC = "rpc://"
@@ -47,7 +48,8 @@ class EnvSource:
     @property
     def name(self) -> str:
         """What messages call the environment."""
-        return self.id if isinstance(self.id, str) else getattr(self.id, "__name__", repr(self.id))
+        factory = getattr(self.id, "func", self.id)  # A partial's repr would show its arguments.
+        return factory if isinstance(factory, str) else getattr(factory, "__name__", type(factory).__name__)
 
     @property
     def is_atari(self) -> bool:
@@ -72,6 +74,7 @@ class EnvSource:
 
         A factory gets `if_taken`, and the index as `env_index`, as far as it has parameters of these names.
         """
+        remember(self.kwargs)  # The simulator's errors may quote a secret.
         # Many simulators keep their seed in a signed 32-bit integer.
         seed = int(seed) % 2**31
         offered = {**({} if "env_index" in self.kwargs else {"env_index": index}), **(if_taken or {})}
