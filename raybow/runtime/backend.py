@@ -1,8 +1,8 @@
-"""Where workers live. This backend keeps them all in the driver's process."""
+"""What the driver needs of whatever runs the workers, and the backend of `--inline`."""
 
 from collections.abc import Callable, Container, Iterable
 from concurrent.futures import Future
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from raybow.common.errors import RunError, UsageError
 from raybow.common.messages import SharedWeights, Weights
@@ -16,86 +16,66 @@ class BackendLost(RunError):
     """What runs the workers has died, and all of them with it."""
 
 
-class Backend(Protocol):
-    inline: bool
+class Backend:
+    """The defaults are for one machine that has room for every worker."""
+
+    inline = False
     """Whether a call has run by the time that it returns."""
-    cluster: bool
+    cluster = False
     """Whether workers may be on other machines, which come and go."""
 
     def spawn(self, worker_id: WorkerId) -> Remote[Any] | None:
         """Returns `None` while there is no room for the worker."""
+        raise NotImplementedError
 
     def kill(self, worker_id: WorkerId, *, lost: bool = False) -> None:
-        """With `lost`, the worker has failed, and its node may have."""
+        """With `lost`, the worker has failed, and its node may have failed too."""
 
     def share(self, weights: Weights) -> SharedWeights:
-        """From the driver, so they outlive every worker."""
+        """Makes weights available to workers. The driver owns them, so they outlive every worker."""
+        return share_inline(weights)
 
     def require_alive(self) -> None:
-        """Raises `BackendLost` if it is not."""
+        """Raises `BackendLost` if the backend has died."""
 
     def heartbeats(self) -> Iterable[WorkerId]:
-        """The workers that have got on with a long order since the last call."""
+        """The workers that have made progress on a long order since the last call."""
+        return ()
 
     def refresh(self) -> None:
         """Takes note of the nodes that have come and gone."""
 
     def workers_per_core(self, worker_id: WorkerId) -> float:
         """How crowded that worker's node is."""
+        return 1.0
 
-    def has_room(self, role: Role) -> bool: ...
+    def has_room(self, role: Role) -> bool:
+        """Whether `actors.count=auto` may add a worker."""
+        return False
 
     def ask_for_room(self, workers: list[WorkerId]) -> None:
-        """Tells an autoscaler of these workers, and of no others."""
+        """Tells an autoscaler that these workers, and no others, wait for room."""
 
     def shortage(self, role: Role) -> tuple[str, str]:
-        """Why there is no room, and what to do about it."""
+        """Why `spawn` has found no room, and what to do about it."""
+        raise NotImplementedError
 
     def exclude_node(self, worker_id: WorkerId, error: UsageError, proven: Container[str | None]) -> bool:
-        """A worker could not start. Returns whether its node is at fault, and will get no further one.
+        """Called when a worker could not start. Returns whether its node is at fault, and is now excluded.
 
         The `proven` nodes have run the environment before, so there its server may just be restarting.
         """
+        return False
 
 
-class InlineBackend:
-    inline, cluster = True, False
+class InlineBackend(Backend):
+    inline = True
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
 
     def spawn(self, worker_id: WorkerId) -> Remote[Any]:
         return InlineRemote(Host(self._plan, worker_id, share_inline, inline=True).call)
-
-    def kill(self, worker_id: WorkerId, *, lost: bool = False) -> None:
-        """There is no process to end."""
-
-    def share(self, weights: Weights) -> SharedWeights:
-        return share_inline(weights)
-
-    def require_alive(self) -> None:
-        """It is this process."""
-
-    def heartbeats(self) -> Iterable[WorkerId]:
-        return ()
-
-    def refresh(self) -> None:
-        """There is no other node."""
-
-    def workers_per_core(self, worker_id: WorkerId) -> float:
-        return 1.0
-
-    def has_room(self, role: Role) -> bool:
-        return False
-
-    def ask_for_room(self, workers: list[WorkerId]) -> None:
-        """There is nobody to ask."""
-
-    def shortage(self, role: Role) -> tuple[str, str]:
-        return "all workers share one process", "Run on Ray."
-
-    def exclude_node(self, worker_id: WorkerId, error: UsageError, proven: Container[str | None]) -> bool:
-        return False
 
 
 class InlineRemote:

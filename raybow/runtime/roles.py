@@ -1,6 +1,7 @@
 """The roles of a run, and the host that passes calls on to the worker who plays one."""
 
 import os
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from raybow.replay.protocol import ShardRole
     from raybow.replay.shard import Shard
 
-    # Has mypy check that each class can play its role.
+    # This makes mypy check each class against its role's protocol.
     _Classes = tuple[Learner, Shard, Actor, Evaluator]
 
     def _cast(workers: _Classes) -> tuple[LearnerRole, ShardRole, ActorRole, EvaluatorRole]:
@@ -29,7 +30,7 @@ Role = Literal["learner", "replay", "actor", "evaluator"]
 
 
 class WorkerId(NamedTuple):
-    """A place in the topology, and which of the workers that have held it this is."""
+    """Names one worker, such as actor 3. `incarnation` counts the earlier workers in that place."""
 
     role: Role
     number: int
@@ -46,7 +47,12 @@ class Host:
         self._worker: Any = None
 
     def call(self, method: str, *args: Any) -> Any:
-        return getattr(self if hasattr(self, method) else self._worker, method)(*args)
+        """A report with a field `processor_seconds` gets the processor time that the call has taken."""
+        started = time.process_time()
+        answer = getattr(self if hasattr(self, method) else self._worker, method)(*args)
+        if hasattr(answer, "processor_seconds"):
+            return answer._replace(processor_seconds=time.process_time() - started)
+        return answer
 
     def start(self) -> dict[str, Any]:
         """Builds the worker, and returns the facts that the status shows of it."""
@@ -54,7 +60,7 @@ class Host:
         return {"pid": os.getpid(), "device": getattr(self._worker, "device", "CPU:0")}
 
     def ping(self) -> None:
-        """The answer is a sign of life."""
+        """Does nothing. That it answers shows that the worker is alive."""
 
     def close(self) -> None:
         if self._worker is not None:

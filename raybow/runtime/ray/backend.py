@@ -10,6 +10,7 @@ import ray
 from raybow.common.errors import UsageError
 from raybow.common.messages import SharedWeights, Weights
 from raybow.common.remote import Remote
+from raybow.runtime.backend import Backend
 from raybow.runtime.cluster.placement import Node, Placement
 from raybow.runtime.cluster.shipment import folders_of, pack
 from raybow.runtime.ray.demand import Demand, ray_options
@@ -20,24 +21,22 @@ from raybow.runtime.ray.worker import RayRemote, RayWorker, WorkerContext, share
 from raybow.runtime.roles import Role, WorkerId
 from raybow.settings.resolve import Plan
 
-_STEADY_SECONDS = 2.0
+_STEADY_SECONDS = 2.0  # Ray's count of free resources lags behind our own changes by up to this long.
 
 
-class RayBackend:
-    inline = False
-
+class RayBackend(Backend):
     def __init__(self, plan: Plan, tell: Callable[[str], None], *, cluster: bool) -> None:
         self.cluster, self._plan = cluster, plan
         folders = folders_of(plan)
         self._context = WorkerContext(ray.cloudpickle.dumps(plan), folders, Path.cwd())
-        # Packed now, so that a late node runs the same code, and put once, so that it crosses to a node once.
+        # Packed now, so that a node that joins late gets the same code. Ray copies the object to a node once.
         ship = cluster and folders and plan.config.cluster.ship_files
         self._shipment = ray.put(pack(folders)) if ship else None
         self._placement = Placement(plan.config, plan.layout.bytes, cluster=cluster)
         self._demand = Demand()
         self._nodes = Nodes(tell, cluster=cluster)
         self._nodes.count_others(self._placement.held)
-        self.require_alive = Health().require
+        self._health = Health()
         self._heartbeats = Heartbeats(next(node for node in self._nodes.alive if node.has_driver))
         self._spawned: dict[WorkerId, tuple[RayRemote, Node]] = {}
         self._changed_at = time.monotonic()
@@ -69,6 +68,9 @@ class RayBackend:
 
     def share(self, weights: Weights) -> SharedWeights:
         return share(self._plan, weights)
+
+    def require_alive(self) -> None:
+        self._health.require()
 
     def heartbeats(self) -> Iterable[WorkerId]:
         return self._heartbeats.take()

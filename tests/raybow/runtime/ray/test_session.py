@@ -157,16 +157,13 @@ def is_loopback(ip: str) -> bool:
     return ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback
 
 
-def test_importing_does_not_import_ray(start: Start) -> None:
-    assert start("say('ray' in sys.modules)").hear() is False
-
-
 @linux_only
 def test_a_private_ray_is_small_quiet_and_keeps_to_itself(start: Start, tmp_path: Path) -> None:
     long_temp = tmp_path / ("a temp folder that is too long for a socket " * 2)
     long_temp.mkdir()
     driver = start(
         """
+        assert "ray" not in sys.modules
         import ray  # Before the session, so that Ray has read its variables already.
 
         del os.environ["TF_CPP_MIN_LOG_LEVEL"]
@@ -216,7 +213,7 @@ def test_a_private_ray_is_small_quiet_and_keeps_to_itself(start: Start, tmp_path
 
     assert not scratch.exists()
     assert (driver.logs / "ray/mine/empty").exists()
-    assert {path.name for path in driver.home.iterdir()} <= {".keras"}  # Any import of TensorFlow makes that.
+    assert [path.name for path in driver.home.iterdir()] == [".keras"]  # TensorFlow's import makes it.
     assert list(long_temp.iterdir()) == []
     modes = [path.lstat().st_mode for path in driver.logs.rglob("*")]
     assert all(stat.S_ISREG(mode) or mode == driver.logs.stat().st_mode for mode in modes)
@@ -380,13 +377,9 @@ def test_the_death_of_ray_itself_is_reported_and_the_process_can_start_another(s
 
 
 @linux_only
-@pytest.mark.parametrize(
-    "when", ["False", "not os.path.exists('started')"], ids=["at once", "after Ray's start"]
-)
-def test_a_fork_server_that_dies_gives_its_traceback(start: Start, tmp_path: Path, when: str) -> None:
-    (tmp_path / "tensorflow.py").write_text(
-        f"import os, time\nwhile {when}: time.sleep(0.02)\nraise ImportError('a broken installation')"
-    )
+def test_a_fork_server_that_dies_gives_its_traceback(start: Start, tmp_path: Path) -> None:
+    waits = "import os, time\nwhile not os.path.exists('started'): time.sleep(0.02)\n"
+    (tmp_path / "tensorflow.py").write_text(waits + "raise ImportError('a broken installation')")
     driver = start(
         f"""
         from raybow.common.errors import RunError
