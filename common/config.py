@@ -41,7 +41,7 @@ def _plain_data(kwargs: dict[str, Any]) -> dict[str, Any]:
     return kwargs
 
 
-# A tighter limit goes into `Annotated` too. Given with the default, these would override it.
+# To tighten one of these limits, nest it in `Annotated`. A limit in a default's `Field` would be ignored.
 Natural = Annotated[int, Field(ge=0, le=2**62), BeforeValidator(_whole)]
 Count = Annotated[int, Field(ge=1, le=2**62), BeforeValidator(_whole)]
 Positive = Annotated[float, Field(gt=0)]
@@ -80,7 +80,7 @@ class AgentConfig(Section):
     cut_returns: bool = True
     """End an n-step return early at a random exploratory action, so that it does not bias the values."""
     batch_size: Count = 64
-    """Transitions per update, or with `network.memory` sequences."""
+    """Transitions per update; with `network.memory`, sequences."""
     learning_rate: Positive = 1e-3
     """Adam's step size."""
     adam_epsilon: Positive = 1e-5
@@ -102,17 +102,17 @@ class AgentConfig(Section):
     noisy: bool = True
     """Explore through noisy dense layers."""
     noisy_hidden: bool = True
-    """The hidden dense layers are noisy too, not only the heads. On grids it costs a sixth of the speed."""
+    """The hidden dense layers are noisy too, not only the heads."""
     noise_scale: Positive = 0.5
-    """The noisy layers' first noise, sigma zero in the paper."""
+    """The noisy layers' initial noise, sigma zero in the paper."""
     action_bins: Annotated[Count, Field(ge=2, le=1001)] = DEFAULT_BINS
     """Evenly spaced values, both bounds among them, that each continuous part of an action can take."""
     sequence_steps: Annotated[Count, Field(le=4096)] = 64
-    """With `network.memory`, the steps of a sequence, its burn-in included. It follows from the episodes."""
+    """With `network.memory`, the steps of a sequence, with its burn-in. By default it fits the episodes."""
     burn_in_steps: Natural = 16
-    """The steps that only refresh the stored state, in a sequence that starts within an episode."""
+    """A sequence's first steps, which only refresh the recurrent state, unless it starts an episode."""
     sequence_period_steps: Count = 16
-    """A stream gives a sequence every so many steps, so they overlap."""
+    """Steps between the starts of an environment's sequences, which overlap."""
     average_updates: Natural = 250
     """The policy that is evaluated and stored averages the weights over about this many updates."""
     reward_clip: Positive | None = None
@@ -131,16 +131,16 @@ class ExplorationConfig(Section):
     epsilon_start: Share = 1.0
     """The chance of a random action at the first step."""
     epsilon_end: Share | Literal["ladder", "wide", "half_random", "auto"] = "ladder"
-    """That chance after the decay, or the Ape-X `ladder`, or a `wide` one that reaches 1, or that in half of
-    the environments and 1 in the rest (`half_random`). `auto`: 0 with noisy layers, else the ladder."""
+    """That chance after the decay: a number, or one per environment. `ladder` is Ape-X's, `wide` spans
+    0 to 1, and `half_random` also holds half of them at 1. `auto`: 0 with noisy layers, else `ladder`."""
     decay_steps: Natural = 40_000
     """Environment steps over which the chance falls."""
     longest_hold_steps: Count = 100
-    """Until then, every other environment holds a random action for n steps, with a chance like 1/n²."""
+    """During the decay, half of the environments repeat a random action for up to this many steps."""
     scout_share: Share = 0.0
-    """While the agent finds no reward, this share of the episodes seeks out what has not been seen yet."""
+    """While the agent finds no reward, this share of the episodes seeks unvisited states."""
     scout_finds: Count = 100
-    """That share falls to 0 over this many rewards that the agent finds in an actor's other episodes."""
+    """That share falls to 0 as the agent itself finds this many rewards in an actor."""
 
 
 class ReplayConfig(Section):
@@ -153,7 +153,7 @@ class ReplayConfig(Section):
     priority_exponent: Share = 0.5
     """How strongly priorities count. 0 is uniform."""
     importance_exponent: Share = 1.0
-    """How much of the priorities' bias the importance weights undo, at first."""
+    """The importance weights' initial exponent. 1 undoes all of the priorities' bias."""
     importance_steps: Natural = 0
     """Environment steps over which that exponent rises to 1. With 0 it stays."""
     first_priorities: Literal["max", "actor"] = "max"
@@ -182,7 +182,7 @@ class NetworkConfig(Section):
     layer_norm: bool = True
     """Normalise each dense layer before its ReLU."""
     revision: Literal[1, 2] = 2
-    """How observations are scaled and padded. 1 is for runs of format 1, which get it by themselves."""
+    """How observations are scaled and padded. Runs stored in format 1 get 1 automatically."""
 
     @field_validator("torso")
     @classmethod
@@ -196,7 +196,7 @@ class ActorsConfig(Section):
     count: Annotated[Count, Field(le=MOST_ACTORS)] | Auto = 1
     """Actor processes. `auto` fills the cores that the learner and the shards leave, on late nodes too."""
     resources: dict[str, Annotated[float, Field(ge=0)]] = {}
-    """Ray resources of each actor, such as `{GPU: 0.25}`. On a cluster it takes 1 `CPU` unless this says."""
+    """Ray resources of each actor, such as `{GPU: 0.25}`. On a cluster, `CPU` defaults to 1."""
     envs_per_actor: Count = 16
     """Environments per actor and network call: 1 if a process can hold only one, or a vector's size."""
     chunk_steps: Count = 16
@@ -246,7 +246,7 @@ class LearnerConfig(Section):
     threads: Count | Auto = "auto"
     """CPU threads for each operation of the update. `auto`: 1, or all for large images if some are free."""
     precision: Literal["float32", "bfloat16", "auto"] = "auto"
-    """Of the learner's convolutions and hidden products. `auto`: bfloat16 for large images, if native."""
+    """The dtype of the learner's hidden layers. `auto`: bfloat16 for large images, if native."""
     gpu: bool | Auto = "auto"
     """Learn on a GPU, or fail and say why. `auto` does so if there is one."""
     gpu_share: float = Field(default=1.0, ge=1e-3, le=1)
@@ -265,7 +265,7 @@ class EvalConfig(Section):
     baseline: str | None = None
     """What the policy is to beat on the same seeds: a rule as `file.py:name`, a run directory or `random`."""
     env_kwargs: Kwargs = {}
-    """Laid over `env.kwargs` for evaluation, for instances that training never sees."""
+    """Overrides `env.kwargs` in evaluation, for instances that training never sees."""
     opponent: str | None = None
     """Who has a game's other seats: `random`, `self`, a run directory or a rule. A team gets `self`."""
 
@@ -280,12 +280,12 @@ class GuideConfig(Section):
     policy: str | None = None
     """A rule as `file.py:name`, or a run directory. It plays some steps until the agent does better."""
     steps: Count = 200_000
-    """Environment steps after which it has handed over in any case. With `--steps`, two thirds of those."""
+    """Environment steps after which the guide stops playing. If `steps` is given, two thirds of that."""
 
 
 class GameConfig(Section):
     kind: GameKind | Auto = "auto"
-    """`team`, `rivals`, or for two who see all and whose rewards cancel, `minimax`. `auto` plays to see."""
+    """`team`, `rivals`, or `minimax` (two seats, zero-sum, nothing hidden). `auto` decides by random play."""
     past_share: Share = 0.2
     """The share of rivals' training episodes in which an earlier policy has all seats but one."""
 
@@ -301,7 +301,7 @@ class SupervisionConfig(Section):
     hang_seconds: Positive = 60.0
     """A worker that has work and stays silent for this long is replaced."""
     max_restarts: Natural = 3
-    """Replacements in a row of one worker that gets no work done, before the run fails."""
+    """How often in a row a worker that gets no work done is replaced, before the run fails."""
     stall_seconds: Positive = 600.0
     """The run fails when it has made no step and no update for this long."""
 
@@ -356,7 +356,7 @@ class Config(Section):
 
     @property
     def sequences_per_chunk(self) -> int:
-        """Of each stream."""
+        """How many sequences each environment adds to a chunk."""
         return max(1, self.actors.chunk_steps // self.agent.sequence_period_steps)
 
     @model_validator(mode="after")

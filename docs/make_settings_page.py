@@ -4,11 +4,10 @@ import json
 from typing import Any
 
 from raybow.settings import presets
-from raybow.settings.keys import FIELDS
+from raybow.settings.keys import FIELDS, value_of
 
-LAYERS = {"grids": presets.GRIDS, "pixels": presets.PIXELS} | {
-    f"`{name}`": presets.PRESETS[name] for name in ("cartpole", "minatar", "atari")
-}
+IMAGE_LAYERS = {"grids": presets.GRIDS, "pixels": presets.PIXELS}
+_BASES = {"apex": "atari", "r2d2": "apex", "btr": "atari"}
 MEASURED_LAYERS = {
     "vectors": presets.VECTORS,
     "small boards": presets.BOARDS,
@@ -37,16 +36,24 @@ def meaning(field: Any) -> str:
     return " ".join(field.description.split())
 
 
-def table(layers: dict[str, dict[str, Any]]) -> list[str]:
+def listed(layers: dict[str, dict[str, Any]]) -> list[str]:
+    def pair(key: str, value: Any) -> str:
+        return f"`{key}={cell(value)[1:].replace(' ', '')}"
+
     return [
-        f"| key | {' | '.join(layers)} |",
-        "|---" * (len(layers) + 1) + "|",
-        *(
-            f"| `{key}` | {' | '.join(cell(each[key]) if key in each else '' for each in layers.values())} |"
-            for key in FIELDS
-            if any(key in layer for layer in layers.values())
-        ),
+        f"- **{name}**: {', '.join(pair(key, layer[key]) for key in FIELDS if key in layer)}"
+        for name, layer in layers.items()
     ]
+
+
+def preset_layers() -> dict[str, dict[str, Any]]:
+    """Each preset has only what differs from the defaults, or from the preset that it builds on."""
+    layers = {}
+    for name, preset in presets.PRESETS.items():
+        base = presets.PRESETS.get(_BASES.get(name, ""), {})
+        label = f"{name}, over {_BASES[name]}" if base else name
+        layers[label] = {key: value for key, value in preset.items() if value != value_of(key, base)}
+    return layers
 
 
 def page() -> str:
@@ -54,6 +61,10 @@ def page() -> str:
         "# Settings",
         "",
         "<!-- Made by: python docs/make_settings_page.py > docs/settings.md -->",
+        "",
+        "```",
+        "raybow train --env CartPole-v1 --set agent.n_step=1 --dry-run    # prints every value",
+        "```",
         "",
         "[Running](running.md#settings) says how to set these keys, and which defaults apply when.",
         "",
@@ -64,27 +75,31 @@ def page() -> str:
             for key, field in FIELDS.items()
         ),
         "",
-        "## What differs for images and in the presets",
+        "## Presets",
         "",
-        *table(LAYERS),
+        *listed(preset_layers()),
+        "",
+        "## What differs for images",
+        "",
+        *listed(IMAGE_LAYERS),
         "",
         "## What differs by measurement",
         "",
-        "[How it learns](learning.md#defaults-by-measurement) says when each column applies.",
+        "[How it learns](learning.md#defaults-by-measurement) says when each applies.",
         "",
-        *table(MEASURED_LAYERS),
+        *listed(MEASURED_LAYERS),
         "",
         "## What differs for actions with values per part",
         "",
-        "[Actions](actions.md#defaults) says when each column applies.",
+        "[Actions](actions.md#defaults) says when each applies.",
         "",
-        *table(ACTION_LAYERS),
+        *listed(ACTION_LAYERS),
         "",
         "## What differs for games",
         "",
-        "[Games](games.md#defaults) says when each column applies.",
+        "[Games](games.md#defaults) says when each applies.",
         "",
-        *table(GAME_LAYERS),
+        *listed(GAME_LAYERS),
     ]
     return "\n".join(lines)
 

@@ -78,7 +78,6 @@ class Learner:
 
         With `imitate`, it also learns to play a guide's actions.
         """
-        processor_started = time.process_time()
         block = self._batches.take(progress, imitate)
         if block is None:
             return None
@@ -90,7 +89,7 @@ class Learner:
         if not before or self._updates // period > before // period:
             self._published = self._weights(self._network.saver)
             for_actors = self.published_weights()
-        busy, used = time.monotonic() - started, time.process_time() - processor_started
+        busy = time.monotonic() - started
         return LearnReport(
             self._updates - before,
             self._updates,
@@ -98,7 +97,6 @@ class Learner:
             self._metrics(),
             for_actors,
             self._for_evaluator,
-            used,
         )
 
     def updates(self) -> int:

@@ -23,6 +23,7 @@ from raybow.actors.sources.envs.source import EnvSource
 from raybow.actors.sources.envs.survey import survey
 from raybow.common.errors import RaybowError, UsageError
 from raybow.common.redaction import masked, redacted
+from raybow.common.utils.output import redirected
 from raybow.progress import duration, number
 from raybow.settings import yaml_text
 from raybow.settings.keys import FIELDS, flatten, to_config
@@ -274,13 +275,11 @@ def serve(
 @contextlib.contextmanager
 def _prints_to_stderr() -> Iterator[None]:
     """What a simulator prints, from Python or from C, is no part of a command's result."""
-    with open(os.dup(1), "w") as stdout, contextlib.redirect_stdout(sys.stderr):
-        os.dup2(2, 1)
+    with redirected(1, to=2), contextlib.redirect_stdout(sys.stderr):
         try:
             yield
         finally:
             ctypes.CDLL(None).fflush(None)
-            os.dup2(stdout.fileno(), 1)
 
 
 def _overrides(assignments: list[str] | None) -> dict[str, Any]:

@@ -17,9 +17,9 @@ def cache_root() -> Path:
 
 
 def program_folder(*made_with: object) -> Path | None:
-    """XLA checks that a stored program is the one that it wants, but not its processor or its options.
+    """A folder for this processor and these options, since XLA checks neither when it loads a program.
 
-    Returns `None` where it could not write, since that would fail the compilation.
+    Returns `None` if the folder is not safely writable, since a failed write fails the compilation.
     """
     key = zlib.crc32(repr([__cpu_features__, made_with]).encode())
     with contextlib.suppress(OSError, RuntimeError):
@@ -35,7 +35,7 @@ def program_folder(*made_with: object) -> Path | None:
 
 @contextlib.contextmanager
 def cleared_on_failure() -> Iterator[None]:
-    """A damaged program fails its compilation, and would do so in every later run."""
+    """Empties the cache after an error of TensorFlow's: a damaged program would fail every later run too."""
     try:
         yield
     except Exception as error:
@@ -47,7 +47,7 @@ def cleared_on_failure() -> Iterator[None]:
 
 def _prune(most_bytes: int) -> None:
     total = 0
-    with contextlib.suppress(FileNotFoundError):  # Another worker is at it.
+    with contextlib.suppress(FileNotFoundError):  # Another worker is pruning too.
         for file in sorted(cache_root().glob("xla/*/*"), key=lambda file: -file.stat().st_mtime):
             if (total := total + file.stat().st_size) > most_bytes:
                 file.unlink()

@@ -13,11 +13,11 @@ import sys
 from collections.abc import Iterator
 
 from raybow.common.tensorflow.cache import program_folder
+from raybow.common.utils.output import redirected
 
 # TensorFlow imports this module, and with it all of Keras, unless that fails. Only a user's own torso
-# needs Keras, and it is a third of the time that a worker takes to start.
+# needs Keras, and it would double the processor time of the import.
 _EAGER_KERAS = "keras.src.optimizers"
-_QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3"}
 
 
 @contextlib.contextmanager
@@ -35,7 +35,7 @@ def default_variables(**values: str) -> Iterator[None]:
 def start_tensorflow(
     threads: int | None = None, *, side_by_side: bool = False, cache: bool = False, gpu: bool = True
 ) -> None:
-    """Takes effect if TensorFlow has run nothing yet. 0 threads are one for each core.
+    """Sets up threads, XLA and devices, if TensorFlow has run nothing yet. `threads=0` means all cores.
 
     With `side_by_side`, two programs can run at once, or two branches of one. With `cache`, what XLA
     compiles is kept for later processes.
@@ -65,7 +65,7 @@ def start_tensorflow(
         options = f"--tf_xla_persistent_cache_directory={folder} --tf_xla_persistent_cache_device_types=CPU"
         variables["TF_XLA_FLAGS"] = options
     # The first operation opens the devices, and the first compilation reads XLA's flags for good.
-    # It is for the CPU, since a GPU that cannot compile matters only to a learner, which says why.
+    # This one is for the CPU: a GPU that cannot compile is for `require_gpu` to report.
     with default_variables(**variables):
         if not gpu:
             tf.config.set_visible_devices([], "GPU")
@@ -83,7 +83,7 @@ def import_tensorflow(threads: int | None = None, *, onednn: bool = False, start
     # By default only recent processors get oneDNN, whose large convolutions are twice as fast.
     fast = {"TF_ENABLE_ONEDNN_OPTS": "1"} if onednn and platform.machine() == "x86_64" else {}
     with contextlib.ExitStack() as undo:
-        undo.enter_context(default_variables(**_QUIET, **fast))
+        undo.enter_context(default_variables(TF_CPP_MIN_LOG_LEVEL="3", **fast))
         # TensorFlow's import sets these itself.
         for name in {"TF2_BEHAVIOR", "TPU_ML_PLATFORM", "TPU_ML_PLATFORM_VERSION"} - set(os.environ):
             undo.callback(os.environ.pop, name, None)
@@ -93,11 +93,8 @@ def import_tensorflow(threads: int | None = None, *, onednn: bool = False, start
         if gc.isenabled():
             gc.disable()
             undo.callback(gc.enable)
-        # Its libraries greet on standard error while they load, whatever the log level.
-        stderr = os.dup(2)
-        undo.callback(os.close, stderr)
-        undo.callback(os.dup2, stderr, 2)
-        os.dup2(undo.enter_context(open(os.devnull, "w")).fileno(), 2)
+        # Its libraries print to standard error while they load, whatever the log level.
+        undo.enter_context(redirected(2, to=undo.enter_context(open(os.devnull, "w")).fileno()))
         undo.callback(sys.setdlopenflags, sys.getdlopenflags())
         sys.setdlopenflags(os.RTLD_LAZY)  # Few of its symbols are ever called, and binding all takes 0.3 s.
         importlib.import_module("tensorflow")

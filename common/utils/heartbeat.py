@@ -1,4 +1,4 @@
-"""Lets a worker show that it gets on with an order which takes long."""
+"""Lets a worker show that it makes progress during a long order."""
 
 import contextlib
 import math
@@ -22,7 +22,7 @@ def beat() -> None:
 def sent_by(send: Callable[[], object], period_seconds: float) -> Iterator[None]:
     """Within the block, a beat calls `send` if a period has passed. So a short order sends nothing.
 
-    It does so in the thread that beats: one of its own would starve beside a simulator that holds the GIL.
+    It sends from the calling thread: a background thread would starve beside a simulator that holds the GIL.
     """
     global _listener, _due_at
     _listener, _due_at = (send, period_seconds), time.monotonic() + period_seconds

@@ -23,7 +23,7 @@ def env_seeds(seed: int, purpose: str, *path: int, count: int) -> list[int]:
 
 
 def global_state(seed: int | None = None) -> tuple[Any, Any]:
-    """Of Python's and NumPy's global generators: as they are, or as they would be with a seed."""
+    """The states of Python's and NumPy's global generators: the present ones, or those from a seed."""
     if seed is None:
         return random.getstate(), np.random.get_state()
     return random.Random(seed).getstate(), np.random.RandomState(seed).get_state()

@@ -131,7 +131,8 @@ def _first_on_the_path(target: Path, private: str) -> Iterator[set[str]]:
     names = {
         name
         for name in {entry.partition(".")[0] for entry in os.listdir(folder)}
-        if name and (spec := _neighbour(folder, name))
+        if name
+        and (spec := _neighbour(folder, name))
         and not _same_place(spec, getattr(sys.modules.get(name), "__spec__", None))
     }
     if _unload(names & _names.keys()):  # They came from another of the user's folders, which gives way.
@@ -146,7 +147,9 @@ def _first_on_the_path(target: Path, private: str) -> Iterator[set[str]]:
         yield taken
     finally:
         sys.path.remove(str(folder))
-        sys.modules.update({f"{private}.{name}": module for name, module in _unload(shadowing).items()} | hidden)
+        sys.modules.update(
+            {f"{private}.{name}": module for name, module in _unload(shadowing).items()} | hidden
+        )
         if str(folder) in _folders or str(folder) not in sys.path:
             _folders[:] = dict.fromkeys([str(folder), *_folders])
             sys.path[:] = [entry for entry in sys.path if entry not in _folders] + _folders

@@ -12,7 +12,7 @@ from typing import Any, Self
 from raybow.runtime.ray.local import kill_private_ray
 
 # Wrappers often send a signal twice, to the process and to its group. Within this time it counts once.
-# A terminal that closes is in no hurry, however often it says so.
+# A closing terminal may send SIGHUP several times, which never forces an exit.
 _ECHO_SECONDS: dict[int, float] = {signal.SIGINT: 0.05, signal.SIGTERM: 5.0, signal.SIGHUP: math.inf}
 
 

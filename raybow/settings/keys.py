@@ -14,7 +14,7 @@ from raybow.common.errors import UsageError
 from raybow.common.redaction import MASK, masked, remember, secrets_in
 
 Settings = dict[str, Any]
-_MAPPINGS = ("env.kwargs", "eval.env_kwargs", "actors.resources")  # whose own keys are the user's
+_MAPPINGS = ("env.kwargs", "eval.env_kwargs", "actors.resources")  # The keys inside these are free.
 _SWITCH_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 
 

@@ -8,7 +8,6 @@ _IMAGES: Settings = {
     "steps": 1_000_000,
     "agent.average_updates": 1_000,
     "agent.noisy_hidden": False,
-    "exploration.epsilon_end": "auto",
     "replay.capacity": 250_000,
     "replay.samples_per_insert": 8.0,
     "replay.importance_exponent": 0.5,
@@ -18,7 +17,6 @@ GRIDS: Settings = _IMAGES | {
     "agent.learning_rate": 5e-4,
     "agent.target_period_updates": 32,
     "exploration.decay_steps": 70_000,
-    "exploration.epsilon_end": "ladder",
     "replay.min_size": 5_000,
     "network.hidden": [128],
     "network.pooled_features": True,
@@ -36,6 +34,7 @@ PIXELS: Settings = _IMAGES | {
     "learner.publish_period_updates": 128,
     "replay.min_size": 2_000,
     "exploration.decay_steps": 20_000,
+    "exploration.epsilon_end": "auto",
     "network.hidden": [512],
     "actors.envs_per_actor": 8,
     "actors.chunk_steps": 64,
@@ -44,7 +43,7 @@ PIXELS: Settings = _IMAGES | {
     "eval.period_steps": 10_000,
 }
 
-# For a table of actions. Values travel back as fast as the network can follow.
+# For discrete actions. Long returns and frequent target copies propagate rewards quickly.
 VECTORS: Settings = {
     "agent.n_step": 6,
     "agent.batch_size": 128,
@@ -65,7 +64,7 @@ BOARDS: Settings = VECTORS | {
     "actors.envs_per_actor": 16,
     "learner.publish_period_updates": 32,
 }
-# Values have no long way to travel, so their precision comes first.
+# Rewards propagate over few steps here, so these settings favour precise values.
 SHORT_EPISODES: Settings = {
     "agent.n_step": 3,
     "agent.learning_rate": 1e-3,
@@ -207,7 +206,7 @@ ONLY_FOR_ITS_OWN_ENV = ("stop.return",)
 # A cloud takes minutes to bring a node up.
 AUTOSCALED: Settings = {"cluster.wait_seconds": 900.0}
 
-# For a grid on which one may wander for long, and is paid only at the end. At 0.99 a wasted step costs less
+# For a grid with long episodes that pay only at the end. At 0.99 a wasted step costs less
 # than the network's error, and the greedy policy turns on the spot for ever.
 MAZES: Settings = {"agent.discount": 0.95}
 
@@ -244,7 +243,7 @@ def defaults_for(spec: EnvSpec, longest_episode: int, preset: Settings) -> Setti
     return defaults if actions.is_table else defaults | PARTS
 
 
-# Noise would be part of what the other seats learn from.
+# Noisy layers are off: the other seats would learn to count on the noise's mistakes.
 GAMES: Settings = {
     "agent.noisy": False,
     "agent.n_step": 1,
@@ -262,7 +261,7 @@ GAMES: Settings = {
 }
 # Where seats move at once, the others' random actions are in the values.
 SIMULTANEOUS: Settings = {"exploration.epsilon_end": 0.03}
-# Its values do not depend on how well the games were played, so it can afford to look everywhere.
+# Minimax values do not depend on how well the games were played, so exploration can be heavy.
 MINIMAX: Settings = {
     "steps": 400_000,
     "agent.discount": 0.998,
@@ -281,7 +280,7 @@ LARGE_MINIMAX: Settings = {
     "network.hidden": [256, 128],
     "eval.period_steps": 50_000,
 }
-# It must find its first rewards by chance, and then make much of them: hence priorities without correction.
+# Such a team finds its first rewards by chance. Priorities without importance weights replay those often.
 SPARSE_TEAM: Settings = {
     "steps": 2_000_000,
     "exploration.decay_steps": 600_000,

@@ -11,7 +11,7 @@ _BATCH_STEPS, _LEAST_SEQUENCES = 256, 3
 
 
 def memory_defaults(longest_episode: int, spec: EnvSpec, given: Settings) -> Settings:
-    """They fit around the settings that the user has `given`."""
+    """Sequence lengths and learning settings that are consistent with those that the user has `given`."""
     large_frames = any(natural_torso(entry) == "nature" for entry in spec.inputs)
     # A sequence reaches back to its episode's start if that lies within three quarters of its length.
     fitting = 16 * math.ceil(longest_episode / 12)

@@ -1,1 +1,1 @@
-"""What several machines need, whatever runs on them: placing workers, and moving files and chunks."""
+"""Places workers on a cluster's nodes, and sends the user's files there. It knows nothing of Ray."""

@@ -10,7 +10,7 @@ from raybow.runtime.roles import Role, WorkerId
 
 Resources = dict[str, float]
 
-# The cores that these keep busy. They reserve none, so that actors can never crowd out a replacement.
+# The cores that each role keeps busy. Only actors reserve theirs, so the others can always be replaced.
 _CORES: dict[Role, float] = {"learner": 2, "replay": 1, "evaluator": 0}
 _ROUNDING = 1e-6
 

@@ -49,9 +49,8 @@ def pack(folders: list[Path]) -> Shipment:
     sizes: dict[Path, int] = {}
     total = 0
     for folder in folders:
-        if Path.home().is_relative_to(
-            folder
-        ):  # It holds private files, such as the key that `ray up` leaves.
+        # A home folder holds private files, such as the key that `ray up` leaves.
+        if Path.home().is_relative_to(folder):
             raise UsageError(f"All of {folder} would be sent to the other nodes. {_FIX}")
         for file in _source_files(folder):
             if file not in sizes:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from raybow.common.errors import UsageError
+from raybow.common.utils.output import redirected
 from raybow.runtime.ray.connection import connect, import_ray, messages_to
 from raybow.runtime.ray.internals import Private
 
@@ -27,22 +28,12 @@ def remote_ray(address: str, logs: Path) -> Iterator[None]:
     file = logs / "ray-driver.log"
     with messages_to(file):
         try:
-            with _stderr_to(file):
+            # Ray's C++ side writes to standard error until it has connected and opened a log of its own.
+            with file.open("ab") as log, redirected(2, to=log.fileno()):
                 _join(address)
             yield
         finally:
             ray.shutdown()
-
-
-@contextmanager
-def _stderr_to(file: Path) -> Iterator[None]:
-    """Ray's C++ side writes to standard error until it has connected and opened a log of its own."""
-    with file.open("ab") as log, open(os.dup(2), "wb") as original:
-        os.dup2(log.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(original.fileno(), 2)
 
 
 def _join(address: str) -> None:
@@ -61,7 +52,7 @@ def _join(address: str) -> None:
         Private.RESOLVE_LOCALHOST.replaced(lambda host: host),
     ):
         try:
-            connect(address, import_path=[])  # Each node has its own.
+            connect(address, import_path=[])  # Each node keeps its own import path.
         except AuthenticationError as error:
             raise UsageError(
                 f"The Ray cluster at {address} wants a token that this process does not have. "
@@ -101,4 +92,4 @@ def _diagnosis(address: str, error: Exception) -> str:
         )
     if isinstance(error, ConnectionError):
         return _not_a_head(address)
-    return f"Cannot use the Ray cluster at {address}: {cause}"  # Other versions of Ray or Python, mostly.
+    return f"Cannot use the Ray cluster at {address}: {cause}"  # Usually another version of Ray or Python.

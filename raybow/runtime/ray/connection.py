@@ -1,15 +1,16 @@
-"""Connects this process to Ray, keeping Ray's hands off its terminal, signals and environment."""
+"""Connects this process to Ray, without letting Ray change its terminal, signals or environment."""
 
 import faulthandler
 import logging
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
-from raybow.runtime.ray.internals import WORKERS_PATH, Private, patched
+from raybow.runtime.ray.internals import WORKERS_PATH, Private
 
 
 @contextmanager
@@ -39,7 +40,7 @@ def ray_variables(changes: Mapping[str, str | None]) -> Iterator[None]:
 
 def import_ray() -> None:
     """Imports Ray, and takes back the exception hook and the variable that the import sets."""
-    with patched(sys, "excepthook", sys.excepthook), ray_variables({}):
+    with patch.object(sys, "excepthook", sys.excepthook), ray_variables({}):
         import ray  # noqa: F401
 
 
@@ -53,10 +54,7 @@ def messages_to(file: Path) -> Iterator[None]:
     def log(data: Mapping[str, Any], ignore_prefix: bool) -> None:
         logger.warning("(%s) %s", data.get("pid"), "\n".join(data["lines"]))
 
-    with ExitStack() as stack:
-        stack.callback(handler.close)
-        stack.enter_context(patched(logger, "handlers", [handler]))
-        stack.enter_context(Private.PRINT.replaced(log))
+    with closing(handler), patch.object(logger, "handlers", [handler]), Private.PRINT.replaced(log):
         yield
 
 
@@ -67,7 +65,7 @@ def connect(address: str, import_path: list[str], **options: Any) -> None:
 
     class Fixed(list[str]):
         def extend(self, _: Any) -> None:
-            """Ray's additions are not wanted."""
+            """Ignores what Ray adds to the path: see `WORKERS_PATH`."""
 
     job = JobConfig()
     setattr(job, WORKERS_PATH, Fixed(os.path.abspath(entry) for entry in reversed(import_path)))
@@ -75,9 +73,9 @@ def connect(address: str, import_path: list[str], **options: Any) -> None:
     with (
         Private.SET_SIGTERM_HANDLER.replaced(lambda handler: None),
         Private.NO_FAILURE_HANDLER.replaced(True),
-        patched(faulthandler, "enable", lambda *args, **kwargs: None),
-        # If this process is gone, or else if the parent is process 1, ray.shutdown takes a dead raylet
-        # as the sign to end this process on the spot.
+        patch.object(faulthandler, "enable", lambda *args, **kwargs: None),
+        # ray.shutdown ends this process on the spot if it finds that the raylet's process is gone.
+        # So it is given a process id that is sure to be alive.
         ray_variables({"RAY_RAYLET_PID": str(os.getpid())}),
     ):
         ray.init(address, job_config=job, log_to_driver=False, **options)

@@ -12,7 +12,7 @@ import ray
 from raybow.runtime.cluster.placement import Resources
 from raybow.runtime.roles import WorkerId
 
-# All the tasks may have run one after the other on the first new node, so those that are done come again.
+# The tasks may all run in turn on the first new node. So finished ones are submitted again, this often.
 _PERIOD_SECONDS = 2.0
 
 

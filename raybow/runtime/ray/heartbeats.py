@@ -1,7 +1,7 @@
 """Carries the workers' heartbeats to the driver.
 
-A busy worker cannot be asked for them: Ray answers two calls at once only by running both off the main
-thread, which many simulators need. It can make a call, though, and the driver cannot be called.
+A busy worker cannot be asked: to answer two calls at once, Ray would move both off the main thread, which
+many simulators need. The driver cannot be called. So workers call a relay, and the driver polls that.
 """
 
 from concurrent.futures import Future
@@ -29,11 +29,11 @@ class HeartbeatRelay:
 class Heartbeats:
     def __init__(self, node: Node) -> None:
         self.relay = HeartbeatRelay.options(scheduling_strategy=on_node(node)).remote()  # type: ignore[attr-defined]
-        self._coming: Future[set[WorkerId]] = self.relay.take.remote().future()
+        self._poll: Future[set[WorkerId]] = self.relay.take.remote().future()
 
     def take(self) -> set[WorkerId]:
-        """Never waits: it returns what the call before has asked for."""
-        if not self._coming.done():
+        """Never waits: it returns the answer to the previous poll, and sends the next."""
+        if not self._poll.done():
             return set()
-        come, self._coming = self._coming, self.relay.take.remote().future()
-        return set() if come.exception() else come.result()  # Ray restarts a relay that has died.
+        answer, self._poll = self._poll, self.relay.take.remote().future()
+        return set() if answer.exception() else answer.result()  # Ray restarts a relay that has died.

@@ -1,19 +1,19 @@
-"""Every private name of Ray that raybow uses, each with the promise or the measurement that needs it.
+"""Every private name of Ray that raybow uses, each with the reason.
 
 They are why pyproject.toml allows one minor version of Ray only. Importing this module does not import Ray.
 """
 
 import enum
 import pkgutil
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest.mock import patch
 
 from raybow.common.errors import RunError
 
 
 class Private(enum.Enum):
-    """The values are below `ray._private`."""
+    """Each value is `module:attribute` below `ray._private`."""
 
     # A local run connects to nothing beyond loopback. Ray reads its variable for that when it is imported.
     CLUSTER_MODE = "ray_constants:ENABLE_RAY_CLUSTER"
@@ -30,15 +30,15 @@ class Private(enum.Enum):
     # The workers' output is in the run directory.
     MAKE_FOLDERS = "node:Node._init_temp"
     LOGS_FOLDER = "node:Node.get_logs_dir_path"
-    # A run's token neither yields to the user's nor outlives the run. Ray caches it.
+    # Ray caches its token. The cache is cleared, so that a run's token and the user's own never mix.
     TOKENS = "authentication.authentication_token_setup:AuthenticationTokenLoader"
-    # It works under `uv run`, where Ray would ask for a runtime environment, whose agent does not run.
+    # Under `uv run`, Ray would ask for a runtime environment, whose agent does not run.
     UV_RUN = "ray_constants:RAY_ENABLE_UV_RUN_RUNTIME_ENV"
 
     # SIGTERM writes a checkpoint. Ray takes it twice: in Python, to exit, and in C++, to print a stack.
     SET_SIGTERM_HANDLER = "utils:set_sigterm_handler"
     NO_FAILURE_HANDLER = "ray_constants:RAY_DISABLE_FAILURE_SIGNAL_HANDLER"
-    # The terminal shows our words only. News of a dead worker bypasses Ray's logger and log_to_driver.
+    # Ray prints nothing to the terminal. News of a dead worker bypasses Ray's logger and log_to_driver.
     PRINT = "worker:print_to_stdstream"
 
     # A wrong --address is refused in seconds, where Ray would try for minutes.
@@ -55,12 +55,12 @@ class Private(enum.Enum):
     def get(self) -> Any:
         return getattr(*self._place())
 
-    def replaced(self, value: object) -> AbstractContextManager[None]:
-        return patched(*self._place(), value)
+    def replaced(self, value: object) -> AbstractContextManager[object]:
+        return patch.object(*self._place(), value)
 
     @property
     def attribute(self) -> str:
-        """For a subclass to override."""
+        """The bare name, by which a subclass overrides it."""
         return self._place()[1]
 
     def _place(self) -> tuple[object, str]:
@@ -81,7 +81,7 @@ WORKERS_PATH = "_py_driver_sys_path"
 
 
 def init_options(temp_folder: str) -> dict[str, Any]:
-    """For `ray.init` of a local run, which keeps to a folder that no one else can read, and removes it."""
+    """The private options of `ray.init` for a local run."""
     system = {
         # Nothing reads metrics or events without the dashboard, and they cost time on every call.
         "enable_metrics_collection": False,
@@ -101,7 +101,7 @@ def init_options(temp_folder: str) -> dict[str, Any]:
     return {"_temp_dir": temp_folder, "_system_config": system}
 
 
-# With this flag the raylet starts the fork server's stand-in, and so TensorFlow is imported once.
+# With this flag the raylet asks the fork server for each worker, instead of starting Python anew.
 WORKER_COMMAND_FLAG = "--python_worker_command"
 # Ray passes no such flag, and the raylet would wait for an agent to report that port.
 NO_AGENT_PORT = "--dashboard_agent_listen_port=-1"
@@ -123,14 +123,3 @@ def process_flags(workers: int) -> dict[str, object]:
         "--num_prestart_python_workers": 0,
         "--maximum_startup_concurrency": max(workers, 1),
     }
-
-
-@contextmanager
-def patched(owner: object, name: str, value: object) -> Iterator[None]:
-    """Replaces an attribute for a while."""
-    original = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)

@@ -21,7 +21,7 @@ REINSTALL = "Run `ray up` again, which installs the checkout and runs setup_comm
 class _Probe(NamedTuple):
     answer: Future[str]
     awaited_until: float
-    asked_at: float  # the first time
+    asked_at: float  # when the node was first asked; a retry keeps it
 
 
 def on_node(node: Node) -> NodeAffinitySchedulingStrategy:
@@ -50,6 +50,7 @@ class Nodes:
 
     @property
     def settled(self) -> bool:
+        """Whether every node has answered, or has been waited for long enough."""
         return all(time.monotonic() > probe.awaited_until for probe in self._probes.values())
 
     def refresh(self) -> None:
@@ -72,7 +73,7 @@ class Nodes:
                 self.refuse(node, f"has {answer.result()}, and the driver has {self._ours}. {REINSTALL}")
 
     def count_others(self, ours: Callable[[Node], Resources]) -> None:
-        """Works out what other programs have taken. Ray's figures lag, so ours must have been steady."""
+        """Works out what other programs have reserved. Ray's figures lag, so ours must be steady."""
         available = Private.FREE_RESOURCES.get()()
         for node in self.alive:
             held, free = ours(node), available.get(node.id, node.total)

@@ -20,7 +20,7 @@ from raybow.runtime.cluster.shipment import Shipment, load_plan, unpack
 from raybow.runtime.roles import Host, WorkerId
 from raybow.settings.resolve import Plan
 
-_MOST_BEAT_SECONDS = 1.0
+_MAX_HEARTBEAT_PERIOD_SECONDS = 1.0
 
 
 class RayRemote(NamedTuple):
@@ -87,7 +87,7 @@ class RayWorker:
         self._given = worker_id, context, shipment
         self._host: Host | None = None
         self._beat = functools.partial(relay.beat.remote, worker_id)
-        self._beat_seconds = _MOST_BEAT_SECONDS
+        self._beat_seconds = _MAX_HEARTBEAT_PERIOD_SECONDS
 
     def call(self, method: str, *args: Any) -> Any:
         try:
@@ -117,9 +117,9 @@ class RayWorker:
             here = ray.get_runtime_context()
             root = unpack(shipment, Path(here.get_temp_dir(), here.get_session_name()))
         plan = load_plan(*context, root)
-        self._given = worker_id, context, None
+        self._given = worker_id, context, None  # Frees the shipment.
         if worker_id.role == "evaluator" and plan.config.eval.time_share is None:
-            os.nice(4)  # Training comes first, but on a crowded machine it must not starve.
+            os.nice(4)  # Training comes first, but evaluation must not starve on a crowded machine.
         import_tensorflow_aloud()
-        self._beat_seconds = min(_MOST_BEAT_SECONDS, plan.config.supervision.hang_seconds / 10)
+        self._beat_seconds = min(self._beat_seconds, plan.config.supervision.hang_seconds / 10)
         return Host(plan, worker_id, functools.partial(share, plan), inline=False)

@@ -19,7 +19,7 @@ from raybow.runtime.status.metrics import MetricsRecorder
 from raybow.runtime.supervision.supervisor import Supervisor
 from raybow.runtime.supervision.worker import Worker
 
-# On one machine, only the last run's workers may still be about to give their GPU back.
+# On one machine, the only thing worth waiting for is that the last run's workers give their GPU back.
 _LOCAL_ROOM_SECONDS = 5.0
 
 
@@ -112,7 +112,7 @@ class Startup:
             self._ready(worker)
 
     def _shard_ready(self, shard: Worker[ShardRole], stats: ShardStats) -> None:
-        shard.facts |= stats._replace(short_of_memory=False)._asdict()  # The next look reports it.
+        shard.facts |= stats._replace(short_of_memory=False)._asdict()  # The next poll warns.
         self._ready(shard)
         self._connect_all()
         self._flow.shard_ready(shard.id.number, stats.received if stats.size else 0)

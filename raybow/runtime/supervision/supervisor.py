@@ -37,7 +37,7 @@ class Supervisor:
         on_started: Callable[[Worker[Any]], None],
         on_lost: Callable[[Worker[Any], str], None],
     ) -> None:
-        """`incarnations` counts those of each worker, in this and earlier commands."""
+        """`incarnations` counts how often each worker has been started, also before a resume."""
         self._config = config
         self._backend = backend
         self._clock = clock
@@ -102,7 +102,7 @@ class Supervisor:
             self._handle(*self._answers.get())
 
     def patrol(self) -> None:
-        """Places those that wait for room, finds the hung, and asks the idle for a sign of life."""
+        """Places workers that wait for room, replaces hung ones, and pings idle ones."""
         self.hear_heartbeats()
         self._backend.refresh()
         full: set[Role] = set()
@@ -113,7 +113,7 @@ class Supervisor:
                 if self.replacing and worker.id.role not in full and not self._place(worker):
                     full.add(worker.id.role)
             elif not worker.calls:
-                # Actors that wait for the learner may be thousands, and their next order will tell.
+                # Idle actors may be thousands, so they are pinged seldom. Their next order tests them anyway.
                 if worker.id.role != "actor" or worker.waited > self._config.hang_seconds / 10:
                     self.call(worker, Host.ping)
             elif not self._backend.inline and worker.waited > (limit := self._hang_seconds(worker)):
@@ -128,6 +128,7 @@ class Supervisor:
                 self.actor_beats += role == "actor"
 
     def forgive_silence(self) -> None:
+        """Restarts every worker's time limit."""
         for worker in self.workers():
             if worker.placed:
                 worker.heard_at = self._clock.now()
@@ -149,7 +150,7 @@ class Supervisor:
             raise
 
     def _hang_seconds(self, worker: Worker[Any]) -> float:
-        """A start takes longer where many workers share a core, but not much longer than that of a peer."""
+        """A starting worker gets more time on a crowded node, up to twice the slowest start of its role."""
         if worker.ready:
             return self._config.hang_seconds
         crowded = _START_SECONDS_EACH * self._backend.workers_per_core(worker.id)

@@ -18,12 +18,12 @@ class Worker(Generic[RoleT]):
 
     id: WorkerId
     clock: Clock
-    failures: list[str]  # of the incarnations before it, in a row and with no work done since
+    failures: list[str]  # of earlier incarnations, cleared once this one has got work done
     remote: Remote[RoleT] = field(init=False)  # once it is placed
     heard_at: float = field(init=False)
     placed: bool = False
     ready: bool = False
-    restoring: bool = False  # It may be waiting for its turn, so the one who restores it watches it.
+    restoring: bool = False  # Meanwhile the checkpointer watches it for hangs, and not the supervisor.
     gone: bool = False
     calls: int = 0  # that it has not answered yet
     orders_done: int = 0
@@ -44,7 +44,7 @@ class Worker(Generic[RoleT]):
 
     @property
     def on_trial(self) -> bool:
-        """A replacement that cannot start gets further tries: what it needs may be restarting too."""
+        """A replacement that is still starting gets further tries: its server may be restarting too."""
         return bool(self.failures) and not self.ready
 
     @property
@@ -58,5 +58,5 @@ class Worker(Generic[RoleT]):
 
     @property
     def worth_waiting_for(self) -> bool:
-        """At the end of a run, a worker gets less time than a hang takes, unless it is known to be slow."""
+        """At the end of a run, a silent worker is given up early, unless its steps are known to be slow."""
         return not self.gone and self.waited < max(PATIENCE_SECONDS, 2 * self.slowest_beat_seconds)
