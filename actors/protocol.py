@@ -1,9 +1,10 @@
 """What actors and the evaluator are asked and what they answer."""
 
-from statistics import fmean
+import math
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from raybow.actors.evaluation.statistics import Baseline, Figure, confidence_interval
+from raybow.actors.evaluation.statistics import Interval, Range
 from raybow.common.measures import Measures
 from raybow.common.messages import Arrays, SharedWeights, Snapshot, Weights
 from raybow.replay.client import Shards
@@ -60,46 +61,81 @@ class Played(NamedTuple):
     steps: int = 0
     measures: Measures | None = None
     faults: int = 0  # episodes in which the simulator failed, which count as far as they got
-
-    @property
-    def info(self) -> dict[str, float]:
-        return self.measures.means() if self.measures else {}
-
-    @property
-    def figure(self) -> Figure:
-        return Figure(fmean(self.returns), confidence_interval(self.returns), len(self.returns), self.info)
+    errors: tuple[str, ...] = ()  # the simulator's, meanwhile
 
     def joined(self, more: "Played") -> "Played":
-        """It takes this one's place. The matches stay the first ones."""
+        """These episodes and then those. It takes over this record's `measures`."""
         if self.measures and more.measures:
             self.measures.merge(more.measures)
-        cut_off, steps = self.cut_off + more.cut_off, self.steps + more.steps
-        faults = self.faults + more.faults
-        return self._replace(returns=self.returns + more.returns, cut_off=cut_off, steps=steps, faults=faults)
+        sums = ("returns", "cut_off", "steps", "faults", "errors")
+        matches = (
+            Match(a.seats + b.seats, a.returns + b.returns, a.margins + b.margins)
+            for a, b in zip(self.matches, more.matches, strict=True)
+        )
+        return self._replace(
+            matches=tuple(matches), **{name: getattr(self, name) + getattr(more, name) for name in sums}
+        )
+
+
+class EvalTerms(NamedTuple):
+    """What the evaluator has to know of the run."""
+
+    env_steps: int = 0
+    bar: float | None = None  # the score of the best policy so far
+    seen: Range = None  # the returns so far, for the instances that are evaluated
+    seen_in_training: Range = None
+    target_tests: int | None = None  # how often `stop.return` has been tested; None: it is not to be
+    seconds: float = math.inf  # the time limit
 
 
 class Verdict(NamedTuple):
     played: Played  # the episodes to report: for a challenger, the fresh ones
     score: float  # which makes it the best, if no earlier one's is higher
-    reached: bool  # stop.return
+    reached: bool = False  # stop.return
+    tested: bool = False  # whether that was put to the test
 
 
 class Evaluation(NamedTuple):
     weights: Weights  # the very weights that were played
     verdict: Verdict
     baseline_return: float | None = None
+    seconds: float = 0.0
 
     @property
     def played(self) -> Played:
         return self.verdict.played
 
 
+@dataclass(frozen=True)
+class Figure:
+    """A mean return, with all that must be said beside it."""
+
+    mean: float
+    interval: Interval
+    episodes: int
+    faults: list[str]
+    """For each episode that failed, the simulator's error."""
+    cut_off: int
+    info: dict[str, float]
+    info_sum: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Baseline(Figure):
+    """How a baseline did on the seeds on which a policy was scored."""
+
+    difference: float
+    """The policy's return less the baseline's."""
+    difference_interval: Interval
+    """From the differences episode by episode, so the luck that both had cancels out."""
+
+
 class Conclusion(NamedTuple):
-    """Of the best policy, on episodes that have chosen nothing."""
+    """The run's last figure: its best policy on fresh episodes."""
 
     figure: Figure
-    baseline: Baseline | None
-    on_training_instances: Figure | None  # if those were held out
+    baseline: Baseline | None = None
+    on_training_instances: Figure | None = None  # if evaluations play others
 
 
 class EvalReport(NamedTuple):
@@ -107,6 +143,8 @@ class EvalReport(NamedTuple):
     faults: list[str]
     processor_seconds: float = 0.0
     conclusion: Conclusion | None = None
+    episodes: int = 0  # that have been played for this order so far
+    out_of_time: bool = False  # It has given the order up, with no result.
 
 
 class ActorRole(Protocol):
@@ -124,8 +162,8 @@ class EvaluatorRole(Protocol):
     """What the driver may ask of the evaluator."""
 
     def begin(
-        self, weights: SharedWeights, bar: float | None, env_steps: int, *rivals: SharedWeights
+        self, weights: SharedWeights, terms: EvalTerms, *rivals: SharedWeights
     ) -> EvalReport | None: ...
-    def conclude(self, weights: SharedWeights, env_steps: int) -> EvalReport | None: ...
+    def conclude(self, weights: SharedWeights, terms: EvalTerms) -> EvalReport | None: ...
     def go_on(self) -> EvalReport: ...
     def close(self) -> None: ...

@@ -15,6 +15,7 @@ from raybow.common.tensorflow.startup import import_tensorflow
 from raybow.progress import open_progress
 from raybow.runtime.launch import Callback, Counters, is_cluster, launch
 from raybow.settings import fit
+from raybow.settings.changes import simulator_change
 from raybow.settings.keys import flatten
 from raybow.settings.resolve import Env, Plan, resolve
 from raybow.store.checkpoints import Checkpoints
@@ -34,7 +35,9 @@ class Run:
     eval_return: float | None
     """The mean return of the last evaluation."""
     final: dict[str, Any] | None = None
-    """Of the best policy, on episodes that chose nothing: `mean`, `interval`, `baseline` and more."""
+    """The best policy on fresh episodes: `mean`, `interval`, `faults`, `cut_off`, `baseline` and more."""
+    eval_note: str = ""
+    """In words, the shares of the last evaluation's episodes that failed or were cut off, if any were."""
 
 
 def train(
@@ -142,6 +145,7 @@ def resume(
         settings = with_flags(overrides, steps, None, actors, shards)
         resumed = checkpoint.run if checkpoint else None
         plan = plan_run(run.config, env, settings, resumed, address=address, inline=inline)
+        change = None
         if checkpoint is None:
             fresh = f"Training {plan.source.name} in {run.location}"
             tell(
@@ -152,7 +156,8 @@ def resume(
         else:
             fit.require_resumable(checkpoint.run["config"], plan.config)
             counters = Counters(**checkpoint.run["counters"])
-            if state == "finished" and counters.env_steps >= plan.config.steps:
+            change = simulator_change(checkpoint.run, plan, inline=inline)
+            if state == "finished" and not change and counters.env_steps >= plan.config.steps:
                 display.tell(f"The run has made its {plan.config.steps:,} steps. Give more --steps to go on.")
                 run.write_status(status)  # It may have been mended from the checkpoint.
                 return _result(run, counters, status.get("final"))
@@ -160,11 +165,24 @@ def resume(
                 f"Resuming {run.location} at step {counters.env_steps:,} "
                 f"(checkpoint {checkpoint.folder.name})"
             )
+        if change:
+            tell(
+                f"{change}, so the stored replay, the actors' unsent steps and the range of the returns "
+                "so far are dropped. The network is kept."
+            )
         warm_start = None if checkpoint else _warm_start(plan)
         plan = _with_torso(plan, lambda: checkpoint.policy_arrays() if checkpoint else warm_start)
         with plan.source.directory_kept():
             counters, final = launch(
-                plan, run, checkpoints, warm_start, display, callback, address=address, inline=inline
+                plan,
+                run,
+                checkpoints,
+                warm_start,
+                display,
+                callback,
+                simulator_changed=bool(change),
+                address=address,
+                inline=inline,
             )
         return _result(run, counters, final)
 
@@ -251,4 +269,12 @@ def fresh_directory(runs: Path, plan: Plan) -> Path:
 
 def _result(directory: RunDirectory, counters: Counters, final: dict[str, Any] | None) -> Run:
     location = directory.location if is_uri(directory.location) else directory.path
-    return Run(location, counters.env_steps, counters.updates, counters.seconds, counters.eval_return, final)
+    return Run(
+        location,
+        counters.env_steps,
+        counters.updates,
+        counters.seconds,
+        counters.eval_return,
+        final,
+        counters.eval_note,
+    )

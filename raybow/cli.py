@@ -173,9 +173,7 @@ def evaluate(
         )
     if score.faults:
         print(
-            f"Warning: the environment failed {len(score.faults)} time(s), and those episodes were played "
-            f"again. The first error:\n{score.faults[0]}",
-            file=sys.stderr,
+            f"{len(score.faults):,} episode(s) failed. The first error:\n{score.faults[0]}", file=sys.stderr
         )
     print(score_json(score) if as_json else score_text(score, video))
 
@@ -303,7 +301,7 @@ def _source(env: str, overrides: dict[str, Any]) -> EnvSource:
 def _conclude(run: api.Run) -> None:
     print(
         f"Finished in {duration(run.seconds)}: {run.env_steps:,} steps, {run.updates:,} updates, "
-        f"eval return {number(run.eval_return)}.\nThe run is in {redacted(str(run.directory))}"
+        f"eval return {number(run.eval_return)}{run.eval_note}.\nThe run is in {redacted(str(run.directory))}"
     )
 
 

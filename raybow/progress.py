@@ -42,6 +42,17 @@ def number(value: float | None) -> str:
     return "-" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
+def mishaps(failed: int, cut_off: int, episodes: int) -> str:
+    """To follow a figure: the shares of its episodes that did not come to their end, if there are any."""
+    counts = {"failed": failed, "cut off": cut_off}
+    shares = [f"{100 * count / episodes:.3g}% {fate}" for fate, count in counts.items() if count]
+    return f" [{', '.join(shares)}]" if shares else ""
+
+
+def eval_return(status: dict[str, Any]) -> str:
+    return number(status.get("eval_return")) + status.get("eval_note", "")
+
+
 def duration(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
 
@@ -71,7 +82,7 @@ class _Figures:
             "steps/s": f"{steps / seconds:,.0f}" if seconds else "-",
             "updates/s": f"{updates / seconds:,.1f}" if seconds else "-",
             "train return": number(status["train_return"]),
-            "eval return": number(status["eval_return"]),
+            "eval return": eval_return(status),
             **(
                 {}
                 if status.get("baseline_return") is None

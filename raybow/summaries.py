@@ -3,18 +3,18 @@
 import dataclasses
 import json
 from collections.abc import Iterator
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 import numpy as np
 
-from raybow.actors.evaluation.statistics import confidence_interval
+from raybow.actors.evaluation.statistics import median_interval
 from raybow.actors.sources.envs.check import CheckReport
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.common.utils.memory import size_text
-from raybow.progress import duration, number
+from raybow.progress import duration, eval_return, number
 from raybow.results.evaluation import Score, SeatScore
-from raybow.results.figures import last_words, outcome, with_interval
+from raybow.results.figures import earnings, last_words, mishaps_of, outcome, with_interval
 from raybow.settings.resolve import Plan
 
 
@@ -32,7 +32,7 @@ def status_text(status: dict[str, Any]) -> str:
             ("steps", f"{status['env_steps']:,} of {status['steps']:,}"),
             ("updates", f"{status['updates']:,}"),
             ("replay", f"{status['replay_size']:,} transitions"),
-            ("eval return", number(status["eval_return"])),
+            ("eval return", eval_return(status)),
             *([] if status.get("rating") is None else [("rating", f"{status['rating']:.0f}")]),
             ("restarts", f"{status['restarts']:,} of workers, {status['env_faults']:,} of environments"),
         ]
@@ -59,36 +59,42 @@ def seeds_text(statuses: dict[int, dict[str, Any]]) -> str:
         text = f"{'dead' if status.get('dead') else status['state']}, {status.get('env_steps', 0):,} steps"
         if final := status.get("final"):
             means.append(final["mean"])
-            text += f", best policy {with_interval(final['mean'], final['interval'])}"
-            text += f". {outcome(final['baseline'])}." if final["baseline"] else ""
+            text += f", best policy {earnings(final)}"
+            text += f". {outcome(final)}" if final["baseline"] else ""
         elif status.get("eval_return") is not None:
-            text += f", eval return {number(status['eval_return'])}"
+            text += f", eval return {eval_return(status)}"
         rows.append((f"seed {seed}", text))
     if len(means) > 1:
-        rows.append(
-            (f"{len(means)} seeds", f"mean {with_interval(fmean(means), confidence_interval(means))}")
-        )
+        text = f"mean {number(fmean(means))}, from {number(min(means))} to {number(max(means))}; "
+        if interval := median_interval(np.array(means)):
+            low, high = (number(float(end)) for end in interval)
+            text += f"median {number(median(means))} (95%: {low} to {high})"
+        else:
+            text += "too few seeds for an interval"
+        rows.append((f"{len(means)} seeds", text))
     return _table(rows)
 
 
 def score_text(score: Score, video: str | None) -> str:
+    figure: dict[str, Any] = dataclasses.asdict(score) | {"episodes": len(score.returns)}
     cut_off = f", of which {score.cut_off} were cut off at eval.max_episode_steps" if score.cut_off else ""
-    rows = [("mean return", number(score.mean))]
-    if score.interval is not None:
-        rows.append(("95% interval", " to ".join(map(number, score.interval))))
-    rows.append(("range", f"{number(min(score.returns))} to {number(max(score.returns))}"))
-    rows.append(("episodes", f"{len(score.returns):,}{cut_off}"))
-    baseline = score.baseline
-    for key, mean in (score.info or {}).items():
-        theirs = (
-            f"; the baseline's is {number(baseline.info[key])}" if baseline and key in baseline.info else ""
-        )
-        rows.append((f"info/{key}", number(mean) + theirs))
-    if baseline is not None:
+    rows = [
+        ("mean return", number(score.mean) + mishaps_of(figure)),
+        ("95% interval", " to ".join(map(number, score.interval or ())) or "one episode is too few to say"),
+        ("range", f"{number(min(score.returns))} to {number(max(score.returns))}"),
+        ("episodes", f"{len(score.returns):,}{cut_off}"),
+    ]
+    baseline = figure["baseline"]
+    for group, what in (("info", "at the last step"), ("info_sum", "over an episode")):
+        theirs = baseline[group] if baseline else {}
+        for key, mean in (figure[group] or {}).items():
+            beside = f"; the baseline's is {number(theirs[key])}" if key in theirs else ""
+            rows.append((f"{group}/{key}", f"{number(mean)} {what}{beside}"))
+    if baseline:
         rows += [
-            ("baseline", with_interval(baseline.mean, baseline.interval)),
-            ("difference", with_interval(baseline.difference, baseline.difference_interval)),
-            ("verdict", f"{outcome(dataclasses.asdict(baseline))}."),
+            ("baseline", earnings(baseline)),
+            ("difference", with_interval(baseline["difference"], baseline["difference_interval"])),
+            ("verdict", outcome(figure)),
         ]
     if score.opponent is not None:
         rows.append(("opponent", score.opponent))

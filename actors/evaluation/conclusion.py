@@ -1,56 +1,80 @@
-"""Scores a policy on episodes that have chosen nothing, and a baseline on the same seeds."""
+"""Scores a policy on fresh episodes, which had no part in choosing it, and a baseline on the same seeds."""
 
-import math
-from collections.abc import Callable, Generator
+import itertools
+from collections.abc import Sequence
+from statistics import fmean
 
-from raybow.actors.evaluation.episodes import Episodes
-from raybow.actors.evaluation.judge import is_enough
-from raybow.actors.evaluation.statistics import Baseline
-from raybow.actors.players import Players
-from raybow.actors.protocol import Played
+from raybow.actors.evaluation.judge import FINE_ERROR, step_budget
+from raybow.actors.evaluation.rounds import Play, Playing, Rounds, Wanted
+from raybow.actors.evaluation.statistics import Estimate, Range, confidence_interval, paired_interval
+from raybow.actors.protocol import Baseline, Figure, Played
+from raybow.actors.sources.envs.protocol import BatchedEnv
+from raybow.common.measures import Measures
 from raybow.common.utils import seeding
 
 _LEAST_EPISODES = 16
-
-Wanted = Callable[[Played | None], float]
-"""How many more episodes are to be played, after these."""
+_LEAST_PRECISE_EPISODES = 300  # Fewer may all miss an outcome that has a chance of 1%.
 
 
-def exactly(count: int) -> Wanted:
-    return lambda played: count - (len(played.returns) if played else 0)
+def precisely(rounds: Rounds, env_steps: int) -> Wanted:
+    """For a figure to be quoted, after a run of so many steps."""
+
+    def enough(played: Played) -> bool:
+        count = len(played.returns)
+        precise = count >= _LEAST_PRECISE_EPISODES and Estimate.of(played.returns).is_within(FINE_ERROR)
+        return precise or (count >= _LEAST_EPISODES and played.steps >= step_budget(env_steps))
+
+    return rounds.until(enough)
 
 
-def precisely(env_steps: int) -> Wanted:
-    look_at = _LEAST_EPISODES
+class SeededPlay:
+    """Plays one side of a comparison. Two sides that are asked for the same counts get the same seeds."""
 
-    def wanted(played: Played | None) -> float:
-        nonlocal look_at
-        if played is None or len(played.returns) < look_at:
-            return math.inf
-        if is_enough(played, env_steps):
-            return 0
-        look_at = len(played.returns) * 9 // 8
-        return math.inf
+    def __init__(self, play: Play, envs: BatchedEnv, seed: int, purpose: str, *, paired: bool) -> None:
+        self._play, self._envs, self._seed, self._purpose, self._paired = play, envs, seed, purpose, paired
+        self._turn = 0
+        self._counts: list[int] = []
 
-    return wanted
-
-
-def score(
-    episodes: Episodes, baseline: Players | None, seed: int, purpose: str, wanted: Wanted
-) -> Generator[None, None, tuple[Played, Baseline | None]]:
-    def side(players: Players | None, wanted: Wanted) -> Generator[None, None, Played]:
-        envs, played, turn = episodes.envs, None, 0
-        while (left := wanted(played)) > 0 or played is None:
-            seeds = seeding.env_seeds(seed, purpose, *[turn] * bool(turn), count=envs.size)
+    def __call__(self, count: int) -> Playing:
+        envs, played = self._envs, None
+        for done in range(0, count, envs.size):
+            turn, self._turn = self._turn, self._turn + 1
+            seeds = seeding.env_seeds(self._seed, self._purpose, *[turn] * bool(turn), count=envs.size)
             # Both sides start from new simulators, since one may do more than its seed says, such as count.
-            if not (turn and envs.reseed(seeds)) and baseline:
+            if not (turn and envs.reseed(seeds)) and self._paired:
                 envs.rebuild(seeds)
-            latest = yield from episodes.play(int(min(left, envs.size)), players)
-            played, turn = latest if played is None else played.joined(latest), turn + 1
+            latest = yield from self._play(min(count - done, envs.size))
+            played = played.joined(latest) if played else latest
+        assert played is not None
+        self._counts.append(count)
         return played
 
-    played = yield from side(None, wanted)
-    if baseline is None:
-        return played, None
-    own = yield from side(baseline, exactly(len(played.returns)))
-    return played, Baseline.against(played.returns, own.returns, own.info)
+    def same_counts(self) -> Wanted:
+        """For the other side."""
+        counts = itertools.chain(self._counts, [0])
+        return lambda _: next(counts)
+
+
+def figure(played: Played, seen: Range) -> Figure:
+    returns, measures = played.returns, played.measures or Measures()
+    # One error of a vector breaks off the episodes of all its streams.
+    errors = itertools.cycle(played.errors or ["The episode broke off."])
+    return Figure(
+        mean=fmean(returns),
+        interval=confidence_interval(returns, seen),
+        episodes=len(returns),
+        faults=list(itertools.islice(errors, played.faults)),
+        cut_off=played.cut_off,
+        info=measures.means(),
+        info_sum=measures.sums(),
+    )
+
+
+def compared(policys: Sequence[float], played: Played, seen: Range) -> Baseline:
+    """`played` are the baseline's episodes. If the time ran out, they are fewer than the policy's."""
+    policys = policys[: len(played.returns)]
+    return Baseline(
+        **vars(figure(played, seen)),
+        difference=fmean(policys) - fmean(played.returns),
+        difference_interval=paired_interval(policys, played.returns, seen),
+    )

@@ -4,14 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from raybow.actors.evaluation.statistics import median_interval
+
 MOST_POINTS = 300
-_RESAMPLES = 1_000
 
 
 class Curve(NamedTuple):
     x: np.ndarray
     y: np.ndarray
     band: tuple[np.ndarray, np.ndarray] | None = None
+    seeds: np.ndarray | None = None  # their own curves, where they are too few for a band
 
 
 def thinned(x: np.ndarray, y: np.ndarray) -> Curve:
@@ -25,14 +27,8 @@ def thinned(x: np.ndarray, y: np.ndarray) -> Curve:
     return Curve(x, y)
 
 
-def interquartile_mean(values: np.ndarray) -> np.ndarray:
-    """The mean of the middle half along the first axis. A value that straddles a quartile counts in part."""
-    shares = np.diff(np.linspace(0, 1, len(values) + 1).clip(0.25, 0.75)) * 2
-    return np.tensordot(shares, np.sort(values, axis=0), 1)
-
-
 def across_seeds(curves: list[Curve]) -> Curve:
-    """The interquartile mean and its 95% bootstrap interval, over the stretch that every seed has covered."""
+    """The median and its 95% interval, over the stretch that every seed has covered."""
     curves = [curve for curve in curves if len(curve.x)] or curves[:1]
     if len(curves) == 1:
         return curves[0]
@@ -41,6 +37,5 @@ def across_seeds(curves: list[Curve]) -> Curve:
     stop = max(start, min(curve.x[-1] for curve in curves))
     x = np.linspace(start, stop, max(len(curve.x) for curve in curves) if stop > start else 1)
     seeds = np.array([np.interp(x, curve.x, curve.y) for curve in curves])
-    draws = np.random.default_rng(0).integers(len(seeds), size=(_RESAMPLES, len(seeds)))
-    low, high = np.percentile([interquartile_mean(seeds[draw]) for draw in draws], [2.5, 97.5], axis=0)
-    return Curve(x, interquartile_mean(seeds), (low, high))
+    band = median_interval(seeds)
+    return Curve(x, np.median(seeds, axis=0), band, None if band else seeds)

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from raybow.actors.evaluation.statistics import Baseline, confidence_interval
-from raybow.actors.protocol import Match
+from raybow.actors.evaluation import conclusion
+from raybow.actors.evaluation.statistics import carried_over
+from raybow.actors.protocol import Baseline, Match
 from raybow.actors.sources.envs.make import make_batch
 from raybow.common.config import Config
 from raybow.common.errors import UsageError
@@ -46,12 +47,12 @@ class SeatScore:
 class Score:
     mean: float
     interval: tuple[float, float] | None
-    """Student's 95% confidence interval of the mean. One episode gives none."""
+    """The 95% confidence interval of the mean. One episode gives none."""
     returns: list[float]
     cut_off: int
     """Episodes that had not ended after `eval.max_episode_steps`."""
     faults: list[str]
-    """The errors of the environment. An episode that broke off is played again, which may bias the mean."""
+    """For each episode that failed, the simulator's error. Such an episode counts as far as it got."""
     human_normalised: float | None
     """For the 57 usual Atari games: 0 is random play, and 1 the human tester."""
     opponent: str | None = None
@@ -66,6 +67,8 @@ class Score:
     baseline: Baseline | None = None
     info: dict[str, float] | None = None
     """The means of the numbers in the episodes' last `info`, if it has any."""
+    info_sum: dict[str, float] | None = None
+    """The means of their sums over an episode's steps."""
 
 
 def evaluate(
@@ -103,10 +106,10 @@ def evaluate(
     if episodes < 1 or seed < 0:
         raise UsageError(f"The episodes must be 1 or more and the seed 0 or more, not {episodes} and {seed}.")
     with for_reading(directory) as run:
-        stored, config = read_policy(run, checkpoint), run.read_config()
+        stored, trained = read_policy(run, checkpoint), run.read_config()
     given = {"eval.opponent": opponent, "eval.baseline": baseline}
     named = {key: os.fspath(name) for key, name in given.items() if name is not None}
-    config = _changed(config, env, flatten(overrides or {}) | named)
+    config = _changed(trained, env, flatten(overrides or {}) | named)
     against, to_beat = (
         name and absolute_player(name) for name in (config.eval.opponent, config.eval.baseline)
     )
@@ -144,13 +147,22 @@ def evaluate(
         evaluator = Evaluator(
             config, envs, network, players_for(other, spec, seeds), solo_players(rival, envs, seed)
         )
-        played, compared = evaluator.score(episodes, seed, _PURPOSE)
-        faults = envs.take_faults()
-    mean = fmean(played.returns)
-    normalised = human_normalised(source.name, mean) if source.is_atari else None
-    interval = confidence_interval(played.returns)
-    score = Score(mean, interval, played.returns, played.cut_off, faults, normalised, masked(against))
-    score = replace(score, baseline=compared, info=played.info or None)
+        played, theirs = evaluator.score(episodes, seed, _PURPOSE)
+    same = (config.env, config.eval.env_kwargs) == (trained.env, trained.eval.env_kwargs)
+    seen = stored.returns_seen if same else carried_over(stored.returns_seen, played.returns)
+    figure = conclusion.figure(played, seen)
+    score = Score(
+        mean=figure.mean,
+        interval=figure.interval,
+        returns=played.returns,
+        cut_off=figure.cut_off,
+        faults=figure.faults,
+        human_normalised=human_normalised(source.name, figure.mean) if source.is_atari else None,
+        opponent=masked(against),
+        baseline=conclusion.compared(played.returns, theirs, seen) if theirs else None,
+        info=figure.info or None,
+        info_sum=figure.info_sum or None,
+    )
     return _with_match(score, played.matches[0], spec, stored.rating) if played.matches else score
 
 

@@ -1,9 +1,12 @@
-"""A policy's last figures in words: as the run, `status`, `eval` and the report give them."""
+"""A policy's figures in words, as the run, `status`, `eval` and the report give them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from raybow.progress import number
+from raybow.progress import mishaps, number
+
+Figure = Mapping[str, Any]
+"""As under `final` in a status. Those of earlier releases lack `faults` and `cut_off`."""
 
 
 def with_interval(mean: float, interval: Sequence[float] | None) -> str:
@@ -12,27 +15,41 @@ def with_interval(mean: float, interval: Sequence[float] | None) -> str:
     return number(mean) + (f" (95%: {number(interval[0])} to {number(interval[1])})" if interval else "")
 
 
-def outcome(baseline: Mapping[str, Any]) -> str:
+def mishaps_of(figure: Figure) -> str:
+    return mishaps(len(figure.get("faults", ())), figure.get("cut_off", 0), figure.get("episodes", 1))
+
+
+def earnings(figure: Figure) -> str:
+    return with_interval(figure["mean"], figure["interval"]) + mishaps_of(figure)
+
+
+def outcome(figure: Figure) -> str:
+    """The verdict on a figure that has a `baseline`, as a sentence."""
+    baseline = figure["baseline"]
     low, high = baseline["difference_interval"] or (0, 0)
-    words = "beats" if low > 0 else "loses to" if high < 0 else "cannot be told apart from"
-    return f"The policy {words} the baseline"
+    sides = {"the policy": mishaps_of(figure), "the baseline": mishaps_of(baseline)}
+    if unfinished := " and ".join(who + shares for who, shares in sides.items() if shares):
+        lead = "is ahead" if low > 0 else "is behind" if high < 0 else "has no clear lead"
+        return f"No verdict: {unfinished} left episodes unfinished. As far as they got, the policy {lead}."
+    if low > 0 or high < 0:
+        return f"The policy {'beats' if low > 0 else 'loses to'} the baseline."
+    count = baseline.get("episodes", figure["episodes"])
+    too_few = f" {count:,} episode(s) are too few to say which is better." if baseline["difference"] else ""
+    return f"The policy cannot be told apart from the baseline.{too_few}"
 
 
-def last_words(final: Mapping[str, Any] | None) -> Iterator[str]:
-    """From the `final` of a status."""
+def last_words(final: Figure | None) -> Iterator[str]:
     if final is None:
         return
     training, baseline = final["training_instances"], final["baseline"]
-    earned = (
-        f"The best policy earns {with_interval(final['mean'], final['interval'])} on {final['episodes']:,}"
-    )
+    earned = f"The best policy earns {earnings(final)} on {final['episodes']:,}"
     if training:
-        seen = with_interval(training["mean"], training["interval"])
-        yield f"{earned} held-out episodes, and {seen} on training's instances."
+        yield f"{earned} held-out episodes, and {earnings(training)} on training's instances."
     else:
         yield f"{earned} fresh episodes."
     if baseline:
-        yield (
-            f"{outcome(baseline)}, which earns {number(baseline['mean'])} on the same seeds. The difference "
-            f"is {with_interval(baseline['difference'], baseline['difference_interval'])}."
-        )
+        count = baseline.get("episodes", final["episodes"])
+        seeds = "the same seeds" if count == final["episodes"] else f"the first {count:,} of those seeds"
+        difference = with_interval(baseline["difference"], baseline["difference_interval"])
+        theirs = number(baseline["mean"]) + mishaps_of(baseline)
+        yield f"{outcome(final)} The baseline earns {theirs} on {seeds}. The difference is {difference}."

@@ -30,13 +30,15 @@ def curve_plot(
     for number, level in enumerate(levels):
         if level is not None:
             axes.axhline(level, linestyle=":", color=colour(number), linewidth=1.4)
-    for number, (x, y, _) in enumerate(beside):
+    for number, (x, y, *_) in enumerate(beside):
         axes.plot(x, y, ":", color=colour(number), linewidth=1.4)
-    for number, (x, y, band) in enumerate(curves):
+    for number, (x, y, band, seeds) in enumerate(curves):
         style = ("-", "--", ":")[number // 10 % 3]
         axes.plot(x, y, style, color=colour(number), linewidth=1.4, marker="." if len(x) < 12 else None)
         if band is not None:
             axes.fill_between(x, *band, color=colour(number), alpha=0.18, linewidth=0)
+        if seeds is not None:
+            axes.plot(x, seeds.T, color=colour(number), alpha=0.4, linewidth=0.7, marker="." * (len(x) < 2))
     axes.set_xlim(left=0)
     if from_zero:
         axes.set_ylim(0, 1.1 * axes.dataLim.y1 if axes.dataLim.y1 > 0 else 1)

@@ -12,9 +12,9 @@ import numpy as np
 
 from raybow.common.errors import UsageError
 from raybow.common.measures import MOST_KEYS
-from raybow.progress import duration, number
+from raybow.progress import duration, eval_return, number
 from raybow.results.curves import Curve, across_seeds, thinned
-from raybow.results.figures import outcome, with_interval
+from raybow.results.figures import earnings, outcome, with_interval
 from raybow.results.history import Columns, History, read_history
 from raybow.results.output import local_path, replacing, require_file_place, require_no_strangers_file
 from raybow.store.locations import Location, is_uri
@@ -174,6 +174,8 @@ def _page(runs: list[History]) -> str:
             duration=duration,
             with_interval=with_interval,
             outcome=outcome,
+            earnings=earnings,
+            eval_return=eval_return,
             finals=[
                 (index, run, final)
                 for index, group in enumerate(groups)

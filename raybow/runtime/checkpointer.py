@@ -52,8 +52,10 @@ class Checkpointer:
         *,
         background: bool,
         league: League | None = None,
+        simulator_changes: int = 0,
     ) -> None:
-        self._league = league
+        """A checkpoint that counts fewer `simulator_changes` holds the steps of another simulator."""
+        self._league, self._simulator_changes = league, simulator_changes
         self._plan = plan
         self._checkpoints = checkpoints
         self._policies = policies
@@ -76,6 +78,9 @@ class Checkpointer:
         self, weights: Weights, eval_return: float, standing: Standing | None, score: float
     ) -> Future[None]:
         return self._writer.submit(self._policies.offer, weights, eval_return, standing, score)
+
+    def rescore_best(self, eval_return: float, score: float) -> Future[None]:
+        return self._writer.submit(self._policies.rescore_best, eval_return, score)
 
     def best_weights(self) -> Future[Weights | None]:
         """Once all that has been offered is stored."""
@@ -123,6 +128,7 @@ class Checkpointer:
             "config": config.model_dump(mode="json", by_alias=True),
             "config_text": config_text(config),
             "spec": self._plan.spec.model_dump(mode="json"),
+            "fingerprint": self._plan.fingerprint,
         }
         askers: list[Any] = [partial(self._ask, shard) for shard in shards if config.checkpoint.replay]
         workers: dict[str, Worker[Any]] = {"learner": learner} | {f"actor-{a.id.number}": a for a in actors}
@@ -140,6 +146,7 @@ class Checkpointer:
             return False
         finally:
             self._learner_being_stored = None
+        self._policies.note_returns(run["returns_seen"])
         self._policies.offer(Weights(tuple(values["version"]), under(POLICY, arrays)))
         return True
 
@@ -183,6 +190,8 @@ class Checkpointer:
             part = checkpoint.file_of("learner")
             assert part is not None
             restore_snapshot(ask, part)
+        elif checkpoint.run["counters"].get("simulator_changes", 0) != self._simulator_changes:
+            return
         elif role == "replay":
             if (snapshot := checkpoint.part(f"replay-{number}")) is not None:
                 self._ask(worker, ShardRole.restore, snapshot.values)

@@ -1,8 +1,11 @@
 """Sends flow control's orders to the workers, and brings the answers back to it and to the metrics."""
 
+import math
+from concurrent.futures import Future
 from functools import partial
+from statistics import fmean
 
-from raybow.actors.protocol import ActorRole, ActReport, EvalReport, EvaluatorRole
+from raybow.actors.protocol import ActorRole, ActReport, EvalReport, EvalTerms, Evaluation, EvaluatorRole
 from raybow.common.utils.memory import size_text
 from raybow.learner.protocol import LearnerRole, LearnReport
 from raybow.replay.protocol import ShardRole, ShardStats
@@ -64,25 +67,27 @@ class Coordinator:
             supervisor.call(
                 supervisor.learner, LearnerRole.learn, order.progress, imitate, then=self._learned
             )
-        elif order.begun:
-            supervisor.call(supervisor.evaluator, EvaluatorRole.go_on, then=partial(self._evaluated, order))
-        elif order.concludes:
-            then = partial(self._evaluated, order)
-            supervisor.call(
-                supervisor.evaluator, EvaluatorRole.conclude, order.weights, order.env_steps, then=then
-            )
         else:
-            then, rivals = partial(self._evaluated, order), self._league.rivals if self._league else []
-            bar = self._flow.evaluations.bar
-            supervisor.call(
-                supervisor.evaluator,
-                EvaluatorRole.begin,
-                order.weights,
-                bar,
-                order.env_steps,
-                *rivals,
-                then=then,
-            )
+            evaluate = partial(supervisor.call, supervisor.evaluator, then=partial(self._evaluated, order))
+            if order.begun:
+                evaluate(EvaluatorRole.go_on)
+            elif order.kind == "last figure":
+                evaluate(EvaluatorRole.conclude, order.weights, self._terms(order))
+            else:
+                rivals = self._league.rivals if self._league and order.kind != "stored best" else []
+                evaluate(EvaluatorRole.begin, order.weights, self._terms(order), *rivals)
+
+    def _terms(self, order: Evaluate) -> EvalTerms:
+        counters, evaluations = self._metrics.counters, self._flow.evaluations
+        return EvalTerms(
+            env_steps=order.env_steps,
+            # With no bar to pass, the stored best is scored as precisely as a challenger that wins.
+            bar=-math.inf if order.kind == "stored best" else evaluations.bar,
+            seen=self._metrics.returns_seen,
+            seen_in_training=counters.train_range,
+            target_tests=counters.target_tests if order.kind == "periodic" else None,
+            seconds=evaluations.seconds,
+        )
 
     def _acted(self, actor: Worker[ActorRole], order: Act, report: ActReport) -> None:
         flow, warming_up = self._flow, self._flow.limiter.missing
@@ -109,17 +114,23 @@ class Coordinator:
             self._metrics.concluded(report.conclusion)
         if report.evaluation is not None:
             evaluator.failures = []
-            standing = None
-            if self._league:
-                standing = self._league.admit(
-                    report.evaluation, crowned=self._flow.evaluations.target_reached
-                )
-                self._flow.past = self._league.past
-            mean = self._metrics.evaluated(report.evaluation, order.env_steps, standing and standing.rating)
-            kept = self._checkpointer.keep_policy(
-                report.evaluation.weights, mean, standing, report.evaluation.verdict.score
-            )
-            self._supervisor.expect(None, kept)
+            keep = self._judged_again if order.kind == "stored best" else partial(self._judged, order)
+            self._supervisor.expect(None, keep(report.evaluation))
+
+    def _judged(self, order: Evaluate, evaluation: Evaluation) -> Future[None]:
+        standing = None
+        if self._league:
+            standing = self._league.admit(evaluation, crowned=self._flow.evaluations.target_reached)
+            self._flow.past = self._league.past
+        mean = self._metrics.evaluated(evaluation, order.env_steps, standing and standing.rating)
+        return self._checkpointer.keep_policy(evaluation.weights, mean, standing, evaluation.verdict.score)
+
+    def _judged_again(self, evaluation: Evaluation) -> Future[None]:
+        mean = fmean(evaluation.played.returns)
+        self._metrics.judged_again(evaluation.played)
+        if self._league:
+            self._league.rescore_best(mean)
+        return self._checkpointer.rescore_best(mean, evaluation.verdict.score)
 
     def _got_stats(self, shard: Worker[ShardRole], stats: ShardStats) -> None:
         busy = stats.busy_seconds - shard.facts["busy_seconds"]

@@ -11,6 +11,7 @@ from typing import Any
 
 from raybow.common.config import Config
 from raybow.common.errors import RaybowError, RunError
+from raybow.common.messages import SharedWeights
 from raybow.runtime.backend import Backend
 from raybow.runtime.checkpointer import Checkpointer
 from raybow.runtime.clock import Clock
@@ -28,6 +29,9 @@ from raybow.store.run_directory import RunDirectory
 _BEAT_SECONDS = 0.5
 _POLL_SECONDS = 0.05
 _ABSENT_SECONDS = 3.0
+# Of `stop.seconds`, the end gets the time of so many evaluations and a few seconds, but at most this share.
+_END_EVALUATIONS, _END_SECONDS, _END_SHARE = 6, 3.0, 0.25
+_LAST_EVALUATION_SHARE = 0.4  # of the time that is then left
 
 
 class Driver:
@@ -73,6 +77,8 @@ class Driver:
         """Returns whether the run came to its end, and not to a signal."""
         try:
             self._startup.start_all()
+            if (best := self._best_weights()) is not None:
+                self._flow.evaluations.judge_again(best, self._metrics.counters.env_steps)
             # The checkpoint comes before the last evaluation, which a learner's death could otherwise undo.
             while not self._stopping():
                 self._train()
@@ -107,9 +113,14 @@ class Driver:
     def _stopping(self) -> bool:
         return self._interrupted() or self._flow.evaluations.target_reached
 
+    def _seconds_left(self) -> float:
+        limit, since = self._config.stop.seconds, self._running_since
+        return math.inf if limit is None or since is None else since + limit - self._clock.now()
+
     def _had_enough(self) -> bool:
-        seconds, since = self._config.stop.seconds, self._running_since
-        return since is not None and (self._satisfied() or self._clock.now() - since >= (seconds or math.inf))
+        expected = _END_SECONDS + _END_EVALUATIONS * self._flow.evaluations.latest_seconds
+        reserve = min(expected, _END_SHARE * (self._config.stop.seconds or 0))
+        return self._running_since is not None and (self._satisfied() or self._seconds_left() <= reserve)
 
     def _train(self) -> None:
         while not self._stopping() and not self._had_enough() and not self._flow.trained:
@@ -120,20 +131,24 @@ class Driver:
             self._require_progress()
 
     def _evaluate(self) -> None:
+        # Neither a time limit nor a test of the target, which is of no use now, waits for an earlier one.
+        if self._config.stop.seconds is not None or self._config.stop.target is not None:
+            self._flow.evaluations.hurry(_LAST_EVALUATION_SHARE * self._seconds_left())
         while not self._stopping() and not self._flow.evaluations.last_is_done:
             self._coordinator.evaluate_last_weights()
             self._step(train=False)
 
-    def _begin_conclusion(self) -> bool:
-        """Has the best policy played on episodes that have chosen nothing, if there is one."""
-        if self._interrupted():
-            return False
+    def _best_weights(self) -> SharedWeights | None:
         best = self._checkpointer.best_weights()
         self._supervisor.expect(None, best)
         self._wait(best.done)
-        if (weights := best.result()) is None:
+        return None if (weights := best.result()) is None else self._backend.share(weights)
+
+    def _begin_conclusion(self) -> bool:
+        """Has the best policy played for the last figure, if there is one."""
+        if self._interrupted() or (best := self._best_weights()) is None:
             return False
-        self._flow.evaluations.conclude(self._backend.share(weights), self._metrics.counters.env_steps)
+        self._flow.evaluations.conclude(best, self._metrics.counters.env_steps, self._seconds_left())
         if not self._backend.inline:
             self._coordinator.dispatch(train=False, only_one=True)
         return True
@@ -256,6 +271,7 @@ class Driver:
         self._metrics.tick()
         run = {
             "counters": dataclasses.asdict(self._metrics.counters),
+            "returns_seen": self._metrics.returns_seen,
             "credit": self._flow.limiter.credit,
             "metrics_bytes": self._directory.metrics_bytes(),
         }

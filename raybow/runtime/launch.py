@@ -34,6 +34,7 @@ def launch(
     progress: Progress,
     callback: Callback | None,
     *,
+    simulator_changed: bool = False,
     address: str | None,
     inline: bool,
 ) -> tuple[Counters, dict[str, Any] | None]:
@@ -45,6 +46,12 @@ def launch(
     stored = checkpoints.newest.run if checkpoints.newest else {}
     counters = Counters(**stored.get("counters", {}))
     counters.lives = dict(counters.lives)
+    if simulator_changed:
+        counters.simulator_changes += 1
+        counters.train_range = counters.eval_range = None
+        counters.target_tests = 0
+    elif stored and stored["config"]["eval"].get("env_kwargs", {}) != config.eval.env_kwargs:
+        counters.eval_range = None
 
     def tell(message: str) -> None:
         directory.log(message)
@@ -95,10 +102,19 @@ def launch(
             directory.rewind_metrics(stored.get("metrics_bytes", 0))
             show({})
             with _backend(plan, directory, tell, address, inline) as backend:
-                policies = PolicyWriter(directory, plan.architecture)
+                policies = PolicyWriter(directory, plan.architecture, metrics.returns_seen)
+                if simulator_changed:  # In case the time runs out before it is judged again.
+                    policies.best_score = None
                 league = _league(plan, backend, checkpoints)
                 checkpointer = Checkpointer(
-                    plan, checkpoints, policies, warm_start, tell, background=not inline, league=league
+                    plan,
+                    checkpoints,
+                    policies,
+                    warm_start,
+                    tell,
+                    background=not inline,
+                    league=league,
+                    simulator_changes=counters.simulator_changes,
                 )
                 driver = Driver(
                     config,
@@ -107,7 +123,7 @@ def launch(
                     directory,
                     metrics,
                     checkpointer,
-                    credit=_credit(stored, plan),
+                    credit=0.0 if simulator_changed else _credit(stored, plan),
                     show=beat,
                     interrupted=lambda: signals.received() or listener.error is not None,
                     satisfied=lambda: listener.satisfied,
@@ -131,6 +147,9 @@ def launch(
         else:
             for message in filter(None, [status["verdict"], *last_words(status["final"])]):
                 tell(message)
+            if not status["final"] or (config.eval.baseline and not status["final"]["baseline"]):
+                command = shlex.join(["raybow", "eval", directory.location])
+                tell(f"stop.seconds left too little time for the whole last figure. To get it: {command}")
     if listener.error is not None:
         raise listener.error
     return counters, status["final"]

@@ -73,6 +73,11 @@ class League:
             self._thin_out()
         return Standing(rating, best)
 
+    def rescore_best(self, eval_return: float) -> None:
+        """What it earns against the opponent, in the game as it is now."""
+        if self._members:
+            self._members[self._best] = self._members[self._best]._replace(eval_return=eval_return)
+
     def snapshot(self) -> Snapshot:
         members = [(member.weights.version, member.rating, member.eval_return) for member in self._members]
         arrays: Arrays = {}

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from raybow.actors.sources.envs.catalogs import registration_of
+from raybow.actors.sources.envs.fingerprint import Fingerprint
 from raybow.actors.sources.envs.source import EnvSource
 from raybow.actors.sources.envs.survey import Survey
 from raybow.common.config import BUILT_IN_TORSOS, Config, EnvConfig
@@ -55,6 +56,7 @@ class Plan(NamedTuple):
     """By the key that names them."""
     shrinkage: Mapping[str, float] = {}
     """By entry, the share of their size that its frames were seen to keep under compression."""
+    fingerprint: Fingerprint = Fingerprint()
 
     @property
     def spec(self) -> EnvSpec:
@@ -136,7 +138,16 @@ def resolve(
     fitting = max(1, min(usual, roomy.replay.shard_capacity // (4 * roomy.actors.envs_per_actor)))
     config = to_config(defaults | {"actors.chunk_steps": fitting} | given)
     architecture = Architecture.of(config, spec)
-    return Plan(config, source, architecture, tuple(warnings), tuple(notes), players, found.shrinkage)
+    return Plan(
+        config,
+        source,
+        architecture,
+        tuple(warnings),
+        tuple(notes),
+        players,
+        found.shrinkage,
+        found.fingerprint,
+    )
 
 
 def _draft(preset: Settings, given: Settings) -> Config:

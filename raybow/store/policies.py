@@ -4,6 +4,7 @@ import contextlib
 import math
 from typing import Any, NamedTuple
 
+from raybow.actors.evaluation.statistics import Range
 from raybow.common.errors import UsageError, warn
 from raybow.common.messages import Arrays, Snapshot, Weights
 from raybow.common.networks.architecture import Architecture
@@ -19,6 +20,7 @@ class StoredPolicy(NamedTuple):
     arrays: Arrays
     eval_return: float | None
     rating: float | None = None
+    returns_seen: Range = None
 
 
 class Standing(NamedTuple):
@@ -51,7 +53,9 @@ def read_policy(directory: RunDirectory, which: str) -> StoredPolicy:
         if damaged:
             raise UsageError(f"{problem} The latest policy is whole: choose it with --checkpoint latest.")
         architecture = Architecture.model_validate(migrated_architecture(values["architecture"]))
-        return StoredPolicy(architecture, arrays, values["eval_return"], values.get("rating"))
+        return StoredPolicy(
+            architecture, arrays, values["eval_return"], values.get("rating"), values.get("returns_seen")
+        )
     for checkpoint in directory.checkpoints():
         directory.fetch(f"checkpoints/{checkpoint.folder.name}/learner.npz")
         with contextlib.suppress(Damaged):
@@ -82,13 +86,20 @@ def _score(policy: Snapshot) -> float | None:
     return policy.values["eval_return"] if score is None else score
 
 
+def _finite(score: float | None) -> float | None:
+    return score if score is not None and math.isfinite(score) else None
+
+
 class PolicyWriter:
     """For the run's owner, who has all of its files on this machine and so need not ask a store."""
 
-    def __init__(self, directory: RunDirectory, architecture: Architecture) -> None:
+    def __init__(
+        self, directory: RunDirectory, architecture: Architecture, returns_seen: Range = None
+    ) -> None:
         self._directory = directory
         self._architecture = architecture.model_dump(mode="json")
         self._latest = (-1, -1)
+        self._returns_seen = returns_seen
         self.best_score = self._score_to_beat()
 
     def offer(
@@ -109,7 +120,8 @@ class PolicyWriter:
             "updates": weights.version[1],
             "eval_return": eval_return,
             "rating": standing and standing.rating,
-            "score": score if score is not None and math.isfinite(score) else None,
+            "score": _finite(score),
+            "returns_seen": self._returns_seen,
         }
         content = Snapshot(values, weights.arrays)
         highest = score is not None and (self.best_score is None or score >= self.best_score)
@@ -119,6 +131,22 @@ class PolicyWriter:
         if weights.version > self._latest:
             write_whole(self._directory.path / _name("latest"), content)
             self._latest = weights.version
+
+    def rescore_best(self, eval_return: float, score: float) -> None:
+        self._update("best", eval_return=eval_return, score=_finite(score))
+        self.best_score = score
+
+    def note_returns(self, seen: Range) -> None:
+        """Both policies carry the range of the run's returns, for the intervals of `raybow eval`."""
+        if seen != self._returns_seen:
+            self._returns_seen = seen
+            for which in ("best", "latest"):
+                self._update(which, returns_seen=seen)
+
+    def _update(self, which: str, **changes: Any) -> None:
+        with contextlib.suppress(Damaged, FileNotFoundError):
+            values, arrays = _read(self._directory, _name(which))
+            write_whole(self._directory.path / _name(which), Snapshot(values | changes, arrays))
 
     def best_weights(self) -> Weights | None:
         with contextlib.suppress(Damaged, FileNotFoundError):

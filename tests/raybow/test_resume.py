@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -5,6 +6,8 @@ import numpy as np
 import pytest
 
 import raybow
+from raybow.settings.changes import simulator_change
+from raybow.settings.resolve import resolve
 from raybow.store.checkpoints import Checkpoints
 from raybow.store.policies import read_policy
 from raybow.store.run_directory import RunDirectory
@@ -129,3 +132,63 @@ def test_a_warm_start_begins_with_the_other_runs_policy(stopped, tmp_path):
     )
     with pytest.raises(raybow.UsageError, match=r"network\.hidden"):
         raybow.train(env=Signpost, out=tmp_path / "other", overrides=settings | {"network.hidden": [5]})
+
+
+SHOP = """
+import gymnasium, numpy as np, pathlib
+
+FEE = 0
+
+class Shop(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.Discrete(1), gymnasium.spaces.Discrete(2)
+
+    def __init__(self, price=0, noise=0):
+        self.price = price + FEE + float(pathlib.Path(__file__).with_name("tax").read_text())
+        self.noise = noise
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        luck = self.noise * np.random.default_rng().random()
+        return 0, luck + (10 - self.price if action else 5), True, False, {}
+"""
+
+
+@pytest.fixture
+def shop(tmp_path):
+    """Action 1 earns 10 less a price, and action 0 earns 5."""
+    (tmp_path / "shop.py").write_text(SHOP)
+    (tmp_path / "tax").write_text("0")
+    return f"{tmp_path}/shop.py:Shop"
+
+
+def test_after_a_change_of_the_simulator_neither_the_old_best_nor_the_old_rewards_decide(shop, tmp_path):
+    run = raybow.train(env=shop, steps=1_000, out=tmp_path / "run", inline=True, overrides=SMALL)
+    assert run.final["mean"] == 10
+    assert read_policy(RunDirectory(run.directory), "best").returns_seen == [5, 10]
+    assert raybow.evaluate(run.directory, episodes=16).interval[0] < 9
+    run = raybow.resume(run.directory, steps=2_000, inline=True, overrides={"env.kwargs.price": 20})
+    assert run.final["mean"] == raybow.evaluate(run.directory, episodes=1).mean == 5
+    assert status(run.directory)["replay_size"] <= 1_000
+    assert read_policy(RunDirectory(run.directory), "best").returns_seen == [-10, 5]
+    log = (run.directory / "logs/run.log").read_text()
+    assert "env.kwargs has changed" in log and "best policy now earns -10" in log
+
+
+@pytest.mark.parametrize(
+    ("noise", "file", "text", "change"),
+    [
+        (0, "shop.py", f"# A comment.{SHOP}", None),
+        (1, "tax", "0", None),
+        (1, "shop.py", SHOP.replace("FEE = 0", "FEE = 20"), "The simulator's code has changed (shop.py)"),
+        (0, "tax", "20", "The simulator's behaviour has changed"),
+    ],
+    ids=["a comment", "noise that no seed controls", "code", "data"],
+)
+def test_a_change_is_found_in_code_or_behaviour(shop, tmp_path, noise, file, text, change):
+    settings = {"env.kwargs.noise": noise}
+    before = resolve(None, shop, settings)
+    (tmp_path / file).write_text(text)
+    stored = json.loads(json.dumps({"config": before.config.to_dict(), "fingerprint": before.fingerprint}))
+    assert simulator_change(stored, resolve(None, shop, settings), inline=True) == change

@@ -3,13 +3,11 @@
 import json
 
 import gymnasium
-import numpy as np
 import pytest
 import rule_envs
 from coin_envs import MaskInfo, MaskMethod, coin_vector
 
 import raybow
-from raybow.actors.evaluation.statistics import Baseline
 from toolbox import SMALL, flags, metrics, status, untrained_run
 
 QUICK = SMALL | {"agent.head": "scalar", "agent.noisy": False, "network.layer_norm": False}
@@ -18,16 +16,6 @@ MEASURES = {"<b>late</b>\\n": 3, "ok": 1, "costs.fuel": 0.5}
 
 def own(name):
     return f"{rule_envs.__file__}:{name}"
-
-
-def test_the_paired_interval_covers_the_true_difference_95_times_in_100():
-    rng, covered = np.random.default_rng(0), 0
-    for _ in range(2_000):
-        shared = rng.lognormal(0, 2, 40)
-        policys, theirs = shared + rng.normal(0.3, 1, 40), shared + rng.exponential(1, 40) - 1
-        low, high = Baseline.against(policys.tolist(), theirs.tolist(), {}).difference_interval
-        covered += low <= 0.3 <= high
-    assert 0.93 <= covered / 2_000 <= 0.97
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,16 @@ from collections import Counter, deque
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from raybow.actors.evaluation.statistics import Figure
-from raybow.actors.protocol import ActorRole, ActReport, Conclusion, EvalReport, Evaluation, Played, Verdict
+from raybow.actors.protocol import (
+    ActorRole,
+    ActReport,
+    Conclusion,
+    EvalReport,
+    Evaluation,
+    Figure,
+    Played,
+    Verdict,
+)
 from raybow.common.messages import Weights, WorkerLost
 from raybow.learner.protocol import LearnerRole, LearnReport
 from raybow.replay.protocol import ShardRole, ShardStats
@@ -202,11 +210,12 @@ class Learner(Process):
 
 
 class Evaluator(Process):
-    def begin(self, weights, bar, env_steps):
+    def begin(self, weights, terms):
+        self.terms = terms
         self.version = weights.version
         return None if weights.owner.dead else self.go_on()
 
-    def conclude(self, weights, env_steps):
+    def conclude(self, weights, terms):
         self.version = None
         return self.go_on()
 
@@ -214,7 +223,7 @@ class Evaluator(Process):
         if self.world.rng.random() < 0.5:
             return EvalReport(None, [])
         if self.version is None:
-            return EvalReport(None, [], conclusion=Conclusion(Figure(1.0, None, 1, {}), None, None))
+            return EvalReport(None, [], conclusion=Conclusion(Figure(1.0, None, 1, [], 0, {}, {})))
         score, target = float(self.version[1]), self.world.config.stop.target
         verdict = Verdict(Played([score], 0, None), score, target is not None and score >= target)
         return EvalReport(Evaluation(Weights(self.version, {}), verdict), [])
@@ -227,7 +236,7 @@ class FakeCheckpointer:
 
     def __init__(self, world):
         self._world = world
-        self.stored = []
+        self.stored, self.best = [], None
 
     def restore(self, worker):
         role, number, _ = worker.id
@@ -263,10 +272,11 @@ class FakeCheckpointer:
 
     def best_weights(self):
         done = Future()
-        done.set_result(Weights((0, 0), {}))
+        done.set_result(self.best)
         return done
 
     def keep_policy(self, weights, eval_return, standing, score):
+        self.best = weights
         return _drive(None for _ in ())
 
     def close(self):

@@ -9,6 +9,7 @@ from statistics import fmean, median
 
 import dm_env
 
+from raybow.actors.sources.envs.fingerprint import Fingerprint, take_fingerprint
 from raybow.actors.sources.envs.play import RandomPlay, differences
 from raybow.actors.sources.envs.reading import any_masks
 from raybow.actors.sources.envs.source import EnvSource
@@ -55,6 +56,7 @@ class Survey:
     """Of one stream. The median, so that it leaves out resets and warming up."""
     shrinkage: dict[str, float]
     """By entry, the share of their size that its frames keep under compression."""
+    fingerprint: Fingerprint
     game: GameTraits | None = None
     sharing: str | None = None
     """How instances in one process disturb each other, if they do."""
@@ -141,6 +143,7 @@ def _findings(source: EnvSource, play: RandomPlay, statistics_before: dict[str, 
         steady_reward=len(play.rewards) == 1 and 0 not in play.rewards,
         step_seconds=median(play.step_seconds or [0]) / play.simulator.size,
         shrinkage={name: fmean(shares) for name, shares in play.shrinkage.items()},
+        fingerprint=take_fingerprint(source, play.trace),
         game=play.watch.traits() if play.watch else None,
     )
 

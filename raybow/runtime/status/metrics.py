@@ -5,10 +5,12 @@ from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any
 
-from raybow.actors.protocol import ActReport, Conclusion, Evaluation
+from raybow.actors.evaluation.statistics import Range, carried_over, widened
+from raybow.actors.protocol import ActReport, Conclusion, Evaluation, Figure, Played
 from raybow.common.config import Config
 from raybow.common.measures import MOST_KEY_LENGTH, MOST_KEYS, Measures
 from raybow.learner.protocol import LearnReport
+from raybow.progress import mishaps, number
 from raybow.runtime.clock import Clock
 from raybow.runtime.status.utilization import Utilization
 from raybow.store.episode import write_episode
@@ -16,6 +18,7 @@ from raybow.store.run_directory import RunDirectory
 
 _WORRYING_CLIPPED_SHARE = 0.05
 _FAULTS_SHOWN = 3
+_UNSHOWN = ("lives", "target_tests", "simulator_changes")
 
 
 @dataclass
@@ -32,6 +35,11 @@ class Counters:
     env_faults: int = 0
     train_return: float | None = None
     eval_return: float | None = None
+    eval_note: str = ""  # the shares of that evaluation's episodes that failed or were cut off, in words
+    train_range: Range = None
+    eval_range: Range = None
+    target_tests: int = 0  # how often `stop.return` has been put to the test
+    simulator_changes: int = 0  # between commands
     rating: float | None = None
     baseline_return: float | None = None
     guide_is_ahead: bool = False  # by the latest actor's report
@@ -69,6 +77,12 @@ class MetricsRecorder:
         self._measures = Measures()
         self._final: dict[str, Any] | None = None
 
+    @property
+    def returns_seen(self) -> Range:
+        """For the instances that are evaluated."""
+        join = carried_over if self._config.eval.env_kwargs else widened
+        return join(self.counters.train_range, self.counters.eval_range)
+
     def tick(self) -> float:
         self.counters.seconds = self._clock.now() - self._origin
         return self.counters.seconds
@@ -88,6 +102,7 @@ class MetricsRecorder:
         self.counters.inserted += sum(report.inserted.values())
         self.counters.episodes += len(report.returns)
         self.counters.guide_is_ahead = report.guide_is_ahead
+        self.counters.train_range = widened(self.counters.train_range, report.returns)
         self._return_sum += sum(report.returns)
         self._return_count += len(report.returns)
         if report.measures is not None:
@@ -137,36 +152,51 @@ class MetricsRecorder:
         self._warn_of_clipping()
 
     def evaluated(self, evaluation: Evaluation, env_steps: int, rating: float | None = None) -> float:
-        played, updates = evaluation.played, evaluation.weights.version[1]
-        returns, episode, matches, measures = played.returns, played.episode, played.matches, played.measures
-        mean = self.counters.eval_return = fmean(returns)
-        self.counters.rating, game = rating, {}
-        if matches:
-            game = dict(
-                zip(("wins", "draws", "losses", "rating"), (*matches[0].tally(), rating), strict=True)
+        played, updates, counters = evaluation.played, evaluation.weights.version[1], self.counters
+        mean = counters.eval_return = fmean(played.returns)
+        counters.eval_note = mishaps(played.faults, played.cut_off, len(played.returns))
+        counters.eval_range = widened(counters.eval_range, played.returns)
+        counters.target_tests += evaluation.verdict.tested
+        counters.rating, counters.baseline_return = rating, evaluation.baseline_return
+        row = {
+            "eval_return": mean,
+            "returns": played.returns,
+            "faults": played.faults,
+            "cut_off": played.cut_off,
+        }
+        if played.matches:
+            row |= dict(
+                zip(("wins", "draws", "losses"), played.matches[0].tally(), strict=True), rating=rating
             )
-        if episode is not None:
-            write_episode(self._directory, updates, episode)
-        self.counters.baseline_return = evaluation.baseline_return
-        baseline = (
-            {} if evaluation.baseline_return is None else {"baseline_return": evaluation.baseline_return}
-        )
-        age = {"policy_updates": updates, "policy_env_steps": env_steps}
-        self._write(
-            "eval", {"eval_return": mean, "returns": returns, **game, **age} | baseline | self._info(measures)
-        )
+        row |= {"policy_updates": updates, "policy_env_steps": env_steps}
+        if evaluation.baseline_return is not None:
+            row["baseline_return"] = evaluation.baseline_return
+        if played.episode is not None:
+            write_episode(self._directory, updates, played.episode)
+        self._write("eval", row | self._info(played.measures))
         return mean
 
+    def judged_again(self, played: Played) -> None:
+        """The stored best policy gets no row, since the curve is that of training."""
+        self.counters.eval_range = widened(self.counters.eval_range, played.returns)
+        count = len(played.returns)
+        earned = number(fmean(played.returns)) + mishaps(played.faults, played.cut_off, count)
+        self.tell(f"The stored best policy now earns {earned} on {count:,} episodes.")
+
     def concluded(self, conclusion: Conclusion) -> None:
+        def stored(figure: Figure) -> dict[str, Any]:
+            """The log has the whole errors."""
+            return asdict(figure) | {"faults": [error.strip().rpartition("\n")[2] for error in figure.faults]}
+
         figure, baseline, on_training = conclusion
-        self._final = asdict(figure) | {
-            "baseline": baseline and asdict(baseline),
-            "training_instances": on_training and asdict(on_training),
+        self._final = stored(figure) | {
+            "baseline": baseline and stored(baseline),
+            "training_instances": on_training and stored(on_training),
         }
 
     def status(self) -> dict[str, Any]:
         self.tick()
-        counters = {name: value for name, value in vars(self.counters).items() if name != "lives"}
+        counters = {name: value for name, value in vars(self.counters).items() if name not in _UNSHOWN}
         return {
             "env": self._config.env.id,
             "steps": self._config.steps,

@@ -33,12 +33,12 @@ def _waiting(workers: list[Worker[Any]], flow: FlowControl, backend: Backend) ->
         silent.sort(key=lambda worker: worker.heard_at)
         notes += [f"{w} has been silent for {w.silent_seconds:.0f} s" for w in silent[:3]]
         notes += [f"{len(silent) - 3} more for less"] * (len(silent) > 3)
-    if flow.running and flow.limiter.missing:
+    if flow.evaluations.last_is_under_way:
+        notes.append(f"waiting for {flow.evaluations.progress}")
+    elif flow.running and flow.limiter.missing:
         notes.append(f"the learner waits for {flow.limiter.missing:,} more transitions")
     elif flow.running and flow.limiter.may_sample(0):
         notes.append("actors wait for the learner")
-    elif flow.evaluations.last_is_under_way:
-        notes.append("waiting for the last evaluation")
     elif flow.running:
         notes.append("the learner waits for the actors")
     return "; ".join(notes)

@@ -3,6 +3,7 @@ import itertools
 import gymnasium
 import numpy as np
 
+from raybow.actors.protocol import EvalTerms
 from raybow.common.messages import Weights
 from raybow.common.networks.network import Network
 from raybow.runtime.backend import share_inline
@@ -17,7 +18,9 @@ def evaluate(env, settings, change=lambda arrays: arrays):
     host = Host(plan, WorkerId("evaluator", 0, 0), share_inline, inline=True)
     host.call("start")
     report = host.call(
-        "begin", share_inline(Weights((0, 0), change(Network(plan.architecture).saver.to_arrays()))), None, 0
+        "begin",
+        share_inline(Weights((0, 0), change(Network(plan.architecture).saver.to_arrays()))),
+        EvalTerms(),
     )
     while report.evaluation is None:
         report = host.call("go_on")

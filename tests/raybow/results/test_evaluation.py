@@ -11,7 +11,6 @@ import tensorflow as tf
 
 import raybow
 from raybow.actors.evaluation.episode_notes import EpisodeNotes
-from raybow.actors.evaluation.statistics import confidence_interval
 from raybow.actors.sources.envs.camera import Camera
 from raybow.actors.sources.envs.source import EnvSource
 from raybow.common.batch_policy import Decision
@@ -41,11 +40,6 @@ def test_exactly_so_many_seeded_episodes_are_played_without_ray(tmp_path):
     assert score["interval"][0] < score["mean"] == pytest.approx(np.mean(score["returns"]))
     assert raybow.evaluate(run, episodes=37, seed=5, env="CartPole-v1").returns == score["returns"]
     assert raybow.evaluate(run, episodes=37, seed=6).returns != score["returns"]
-
-
-def test_the_interval_is_students():
-    assert confidence_interval([1.0, 2.0, 3.0]) == pytest.approx((2 - 2.4841, 2 + 2.4841), abs=1e-4)
-    assert confidence_interval([1.0]) is None
 
 
 def test_the_runs_arguments_apply_and_cut_off_episodes_are_counted(tmp_path, raybow_command):

@@ -7,10 +7,9 @@ import subprocess
 
 import numpy as np
 import pytest
-from scipy import stats
 
 import raybow
-from raybow.results.curves import Curve, across_seeds, interquartile_mean, thinned
+from raybow.results.curves import Curve, across_seeds, thinned
 from raybow.results.history import read_history
 from toolbox import SMALL, metrics
 from toy_envs import Signpost
@@ -57,7 +56,7 @@ def test_seeds_are_one_curve_and_other_runs_are_compared_and_names_stay_text(run
         *("env.id", "<python> Signpost", HOSTILE),
         *("agent.n_step", "3", "1"),
     ]
-    assert "interquartile mean" in page
+    assert "too few for an interval" in page and "95% interval" not in page
     assert "<img" not in page
 
 
@@ -98,16 +97,12 @@ def test_a_run_that_has_just_started_or_is_in_the_middle_of_a_line(run, tmp_path
         raybow.report(run, out=run / "config.yaml")
 
 
-def test_the_interquartile_mean_ignores_outliers():
-    values = np.random.default_rng(0).standard_cauchy((12, 5))
-    np.testing.assert_allclose(interquartile_mean(values), stats.trim_mean(values, 0.25))
-    assert interquartile_mean(np.array([0.0, 6, 18])) == pytest.approx(7)
-
-
-def test_seeds_are_summed_up_where_all_have_data():
-    lines = [Curve(np.array([0.0, end]), np.array([k, k + end])) for k, end in enumerate([10.0, 20, 30])]
-    x, y, (low, high) = across_seeds(lines)
-    np.testing.assert_allclose([x, y, low, high], [[0, 10], [1, 11], [0, 10], [2, 12]])
+def test_seeds_are_summed_up_where_all_have_data_and_few_get_their_own_curves_and_no_band():
+    lines = [Curve(np.array([0.0, 10 * (k + 1)]), np.array([k, k + 10 * (k + 1)])) for k in range(6)]
+    x, y, band, seeds = across_seeds(lines[:3])
+    np.testing.assert_allclose([x, y, *seeds], [[0, 10], [1, 11], [0, 10], [1, 11], [2, 12]])
+    assert band is None
+    np.testing.assert_allclose(across_seeds(lines).band, [[0, 10], [5, 15]])
 
 
 def test_a_long_curve_is_thinned_to_means():

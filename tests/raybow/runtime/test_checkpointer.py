@@ -17,7 +17,7 @@ from raybow.store.checkpoints import Checkpoints
 from raybow.store.transfer import WorkerFiles
 from toolbox import SPEC, config, numbered_chunk, shard
 
-RUN = {"counters": {"lives": {}}}
+RUN = {"counters": {"lives": {}}, "returns_seen": None}
 SECONDS = 60  # Only a test that fails waits for so long.
 
 
@@ -69,7 +69,8 @@ def told():
 @pytest.fixture
 def checkpointer(tmp_path, gate, told):
     """It has stored a learner of 1 update, and a shard of 10 transitions."""
-    plan, policies = SimpleNamespace(config=config(), spec=SPEC), SimpleNamespace(offer=lambda weights: None)
+    plan = SimpleNamespace(config=config(), spec=SPEC, fingerprint=())
+    policies = SimpleNamespace(offer=lambda weights: None, note_returns=lambda seen: None)
     made = Checkpointer(plan, Checkpoints(tmp_path), policies, None, told.append, background=True)
     with contextlib.closing(made):
         assert made.checkpoint(RUN, worker("learner", Learner(1)), [worker("replay", filled(0))], []).result()

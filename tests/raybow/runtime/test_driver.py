@@ -32,13 +32,15 @@ def hang(process):
     process.hung = True
 
 
-def test_stop_seconds_counts_training_only_and_the_run_then_ends_as_usual():
-    run = world(steps=FOR_EVER, stop__seconds=7.0)
+def test_stop_seconds_leaves_out_the_start_and_covers_the_last_evaluation_and_figure():
+    run = world(steps=FOR_EVER, stop__seconds=16.0)
     run.seconds["start"] = 20
     orders = when_called(run, "act", lambda _: None, times=FOR_EVER)
     assert run.run()
     assert orders[0] > 10
-    assert orders[-1] - orders[0] == pytest.approx(7, abs=0.3)
+    assert orders[-1] - orders[0] == pytest.approx(13, abs=0.3)
+    assert run.process("evaluator").terms.seconds == pytest.approx(0.4 * 3, abs=0.1)
+    assert run.driver.status()["final"]
     assert (run.rows[-1]["phase"], run.rows[-1]["policy_updates"]) == ("eval", run.counters.updates)
     assert run.checkpointer.stored[-1]["run"]["counters"]["env_steps"] == run.env_steps
 

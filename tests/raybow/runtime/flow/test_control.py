@@ -138,12 +138,12 @@ def test_only_the_newest_weights_wait_and_a_lost_evaluator_starts_again():
     evaluations.hand_over("c", 3, last=True)
     assert evaluations.next_order() is None
     evaluations.answered(EvalReport(None, []))
-    assert evaluations.next_order() == ("a", 1, False, True, False)
+    assert evaluations.next_order() == ("a", 1, "periodic", True)
     evaluations.answered(scored(4))
-    assert evaluations.next_order() == ("c", 3, True, False, False)
+    assert evaluations.next_order() == ("c", 3, "last evaluation", False)
     evaluations.evaluator_lost()
     evaluations.evaluator_ready()
-    assert evaluations.next_order() == ("c", 3, True, False, False)
+    assert evaluations.next_order() == ("c", 3, "last evaluation", False)
     assert not (evaluations.target_reached or evaluations.last_is_done)
     evaluations.answered(scored(5))
     assert evaluations.target_reached and evaluations.last_is_done and evaluations.at_rest
@@ -174,4 +174,26 @@ def test_under_a_share_of_the_time_evaluations_wait_for_the_others_work_but_the_
     assert played == 11  # 2 s each, against 80 s and the start's
     assert evaluations.next_order() is None
     evaluations.hand_over("last", 80, last=True)
-    assert evaluations.next_order().last
+    assert evaluations.next_order().kind == "last evaluation"
+
+
+def test_a_stored_best_comes_first_and_sets_the_bar_anew_and_a_hurry_gives_up_what_is_under_way():
+    evaluations = Evaluations()
+    evaluations.bar = 9
+    evaluations.hand_over("a", 2)
+    evaluations.judge_again("best", 1)
+    for _ in range(2):
+        evaluations.evaluator_lost()
+        evaluations.evaluator_ready()
+        assert evaluations.next_order() == ("best", 1, "stored best", False)
+    evaluations.answered(scored(-3))
+    assert (evaluations.bar, evaluations.next_order().weights) == (-3, "a")
+    evaluations.hurry(5)
+    evaluations.hand_over("b", 3, last=True)
+    evaluations.answered(EvalReport(None, []))
+    assert (evaluations.next_order().weights, evaluations.seconds) == ("b", 5)
+    evaluations.answered(EvalReport(None, [], episodes=16))
+    assert evaluations.progress == "the last evaluation: 16 episodes so far"
+    evaluations.next_order()
+    evaluations.answered(EvalReport(None, [], out_of_time=True))
+    assert evaluations.last_is_done and evaluations.at_rest

@@ -1,0 +1,54 @@
+"""Checksums of a simulator's code and behaviour, by which a resumed run tells whether it has changed."""
+
+import ast
+import contextlib
+import sys
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from raybow.actors.sources.envs.source import EnvSource
+
+_NOT_THE_SIMULATORS = {*sys.stdlib_module_names, "__main__", "raybow"}
+
+
+class Fingerprint(NamedTuple):
+    code: Mapping[str, int] = {}
+    """By the name of each of the user's files. Comments and layout do not count."""
+    steps: Sequence[int] = ()
+    """Of each time step of a seeded random play, whose length may vary."""
+
+    def edited_files(self, other: "Fingerprint") -> list[str]:
+        return [name for name, checksum in self.code.items() if other.code.get(name, checksum) != checksum]
+
+    def plays_like(self, other: "Fingerprint") -> bool:
+        return all(ours == theirs for ours, theirs in zip(self.steps, other.steps, strict=False))
+
+
+def take_fingerprint(source: EnvSource, trace: Sequence[Mapping[str, bytes]]) -> Fingerprint:
+    """In the process that has made the simulator, and played the `trace` in it."""
+    code = {}
+    for name, file in _own_files(source).items():
+        with contextlib.suppress(OSError, SyntaxError, ValueError):
+            code[name] = zlib.crc32(ast.unparse(ast.parse(file.read_bytes())).encode())
+    return Fingerprint(code, [zlib.crc32(b"".join(parts.values())) for parts in trace])
+
+
+def _own_files(source: EnvSource) -> dict[str, Path]:
+    """The file of a Python object, or all that has been imported from the folder of a named file."""
+    files = {
+        name: Path(file)
+        for name, module in sys.modules.copy().items()
+        if name.partition(".")[0] not in _NOT_THE_SIMULATORS
+        and isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)
+        and "-packages/" not in file
+    }
+    if not isinstance(source.id, str):
+        return {
+            file.name: file for name, file in files.items() if name == getattr(source.id, "__module__", "")
+        }
+    if not (target := Path(source.id.rpartition(":")[0])).is_absolute():
+        return {}
+    folder, real = target.parent.resolve(), map(Path.resolve, files.values())
+    return {str(file.relative_to(folder)): file for file in real if file.is_relative_to(folder)}
