@@ -72,7 +72,7 @@ class Policy:
             raise UsageError(f"This policy was trained alone, so it has no seat {agent!r}. Leave agent out.")
         seat = seating.number(agent) if seating else 0
         if mask is None and spec.mask_apart:
-            mask = own_mask(observation)
+            mask = own_mask(observation, name=spec.mask_name)
             if mask is None and (spec.game is None or spec.game.is_masked(seat)):
                 raise UsageError(
                     "This policy was trained with action masks, so it needs to know the legal actions. Pass "

@@ -1,5 +1,6 @@
 """Reads the masks of an action space in each of their forms, and draws legal actions."""
 
+import contextlib
 import math
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -12,6 +13,8 @@ from raybow.common.specs import nests
 from raybow.common.specs.actions import Actions, digits, strides
 
 MASK = "action_mask"
+NO_ENTRY = "none"
+"""As `env.mask`: no entry of the observation is a mask."""
 
 MaskForm = Literal["joint", "per part"]
 """One element for each combination of the discrete parts, or for each value of each, in a row."""
@@ -99,6 +102,16 @@ class MaskFormat:
         """bool `[*batch, length]`, in the form that it came in."""
         by_path = isinstance(mask, Mapping) or (self.actions.container.endswith("tuple") and _is_nest(mask))
         return self._by_path(mask, batch) if by_path else _truth_values(mask, batch)
+
+    def form_for(self, nest: Any) -> MaskForm:
+        """The form of a mask that is an observation's entry, from the shapes of its specs or its values."""
+        ones = tree.map_structure(lambda leaf: np.ones(getattr(leaf, "shape", ()), bool), nest)
+        return self.form_of(len(self.in_a_row(ones)), if_both="joint")
+
+    def fits(self, nest: Any) -> bool:
+        with contextlib.suppress(BadMask, TypeError, ValueError):
+            return bool(tree.flatten(nest) and self.form_for(nest))
+        return False
 
     def random(self, rng: np.random.Generator, legal: np.ndarray) -> np.ndarray:
         """A legal action for each row of `[N, size]`, all equally likely."""

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 
 from raybow.common.errors import UsageError
 from raybow.common.specs import nests
-from raybow.common.specs.action_masks import MASK, MaskForm, MaskFormat
+from raybow.common.specs.action_masks import MASK, NO_ENTRY, BadMask, MaskForm, MaskFormat
 from raybow.common.specs.actions import Actions
 from raybow.common.specs.game import Game, Seating
 from raybow.common.utils.user_code import did_you_mean
@@ -37,10 +37,12 @@ class Entry(BaseModel):
     """The integer or bool dtype of the environment's spec, if its values turned out to need floats."""
     exact: bool = False
     """A value that an integer `dtype` cannot hold is an error. Otherwise it is cut off, as in format 1."""
+    alias: str | None = None
+    """Its name, if the path does not give it. The mask is always named `MASK`, and nothing else is."""
 
     @property
     def name(self) -> str:
-        return _name(self.path)
+        return self.alias or _name(self.path)
 
     @property
     def size(self) -> int:
@@ -63,7 +65,8 @@ class Entry(BaseModel):
         try:
             return nests.pick(observation, self.path)
         except (KeyError, IndexError, TypeError, AttributeError):
-            raise UsageError(f"The observation has no entry {self.name!r}, which its spec lists.") from None
+            name = nests.dotted(self.path)
+            raise UsageError(f"The observation has no entry {name!r}, which its spec lists.") from None
 
     def convert(self, value: Any) -> np.ndarray:
         """A value of any shape in this entry's dtype. The result may share memory with it."""
@@ -117,22 +120,34 @@ class EnvSpec(BaseModel):
     """The entry `MASK` is no part of the observation: `action_masks()` or the step's info gives it."""
     mask_form: MaskForm | None = None
     """In which the environment gives its masks. Format 1 has joint ones, and does not say so."""
+    mask_name: str = MASK
+    """The mask's dotted name in the simulator's observation or info, or `NO_ENTRY`. An entry of another name
+    than `MASK` is an input of the network too."""
     game: Game | None = None
     """If there are several players. The entries and the actions are then those of all seats together."""
 
     @classmethod
-    def from_dm_env(cls, observation_spec: Any, action_spec: Any, ignore: Collection[str] = ()) -> Self:
+    def from_dm_env(
+        cls, observation_spec: Any, action_spec: Any, ignore: Collection[str] = (), mask: str = MASK
+    ) -> Self:
         """The specs as they are declared, without the entries that are ignored or cannot be learnt."""
         actions = Actions.from_dm_env(action_spec)
         left_out = unlearnable(observation_spec, ignore)
         leaves = [leaf for leaf in _wanted(observation_spec, ignore) if _name(leaf[0]) not in left_out]
         found, form = {}, None
         for path, spec in leaves:
-            if MASK not in path or MASK in ignore:
+            if MASK not in path or MASK in ignore or mask != MASK:
                 found[path] = _entry(path, spec)
             elif (root := path[: path.index(MASK) + 1]) not in found:
                 found[root], form = _mask_entry(root, nests.pick(observation_spec, root), actions)
         entries = tuple(found.values())
+        for path, spec in nests.paths(observation_spec) if mask not in (MASK, NO_ENTRY) else ():
+            if nests.dotted(path) == mask:
+                try:
+                    entry, form = _mask_entry(path, spec, actions)
+                except BadMask as error:
+                    raise BadMask(f"{mask!r} cannot be the mask (env.mask). {error}") from None
+                entries += (entry.model_copy(update={"alias": MASK}),)
         names = [entry.name for entry in entries]
         if repeated := {name for name in names if names.count(name) > 1}:
             raise UsageError(f"Two observation entries are named {min(repeated)!r}. Rename one of them.")
@@ -142,7 +157,7 @@ class EnvSpec(BaseModel):
                 f"The observation has no entry to learn from.{reasons} Give it numbers of a fixed shape"
                 f"{', and leave them out of env.ignore' if ignore else ''}."
             )
-        return cls(entries=entries, actions=actions, mask_form=form)
+        return cls(entries=entries, actions=actions, mask_form=form, mask_name=mask)
 
     @property
     def inputs(self) -> tuple[Entry, ...]:
@@ -163,11 +178,20 @@ class EnvSpec(BaseModel):
         return next(entry for entry in self.entries if entry.name == MASK)
 
     @property
+    def mask_key(self) -> str:
+        """Under which a step's info may hold the mask."""
+        return MASK if self.mask_name == NO_ENTRY else self.mask_name
+
+    @property
     def frame_bytes(self) -> int:
         return sum(entry.nbytes for entry in self.entries)
 
     def mask_format(self) -> MaskFormat:
         return MaskFormat(self.actions, self.mask_form)
+
+    def own_mask(self, observation: Any, apart: Any) -> Any:
+        """As the simulator gives it: in the observation, or else `apart` from it."""
+        return self.mask_entry.find(observation) if self.masked and not self.mask_apart else apart
 
     def with_mask_apart(self, form: MaskForm | None) -> Self:
         mask = Entry(path=(MASK,), shape=(MaskFormat(self.actions, form).size,), dtype="bool")
@@ -223,17 +247,18 @@ def _wanted(observation_spec: Any, ignore: Collection[str]) -> list[tuple[nests.
 
 
 def _mask_entry(path: nests.Path, spec: Any, actions: Actions) -> tuple[Entry, MaskForm]:
-    masks, nested = MaskFormat(actions), not isinstance(spec, specs.Array)
-    example = tree.map_structure(lambda leaf: np.ones(getattr(leaf, "shape", ()), bool), spec)
-    form = masks.form_of(len(masks.in_a_row(example)), if_both="joint")
-    if nested or form == "per part":
+    form = (masks := MaskFormat(actions)).form_for(spec)
+    if not isinstance(spec, specs.Array) or form == "per part":
         return Entry(path=path, shape=(masks.size,), dtype="bool"), "per part"
     return Entry(path=path, shape=spec.shape, dtype="bool"), form
 
 
 def _entry(path: nests.Path, spec: Any) -> Entry:
+    """An input of the network."""
+    dtype, bounds = spec.dtype.name, None
     if spec.dtype.kind == "f":
-        return Entry(path=path, shape=spec.shape, dtype="float64" if spec.dtype.itemsize > 4 else "float32")
-    bounded = spec.dtype.kind != "b" and isinstance(spec, specs.BoundedArray)
-    bounds = (int(spec.minimum.min()), int(spec.maximum.max())) if bounded else None
-    return Entry(path=path, shape=spec.shape, dtype=spec.dtype.name, bounds=bounds)
+        dtype = "float64" if spec.dtype.itemsize > 4 else "float32"
+    elif spec.dtype.kind != "b" and isinstance(spec, specs.BoundedArray):
+        bounds = int(spec.minimum.min()), int(spec.maximum.max())
+    alias = f"{nests.dotted(path)}_input" if _name(path) == MASK else None
+    return Entry(path=path, shape=spec.shape, dtype=dtype, bounds=bounds, alias=alias)

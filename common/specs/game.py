@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict
 
 from raybow.common.errors import UsageError
 from raybow.common.specs import nests
-from raybow.common.specs.action_masks import MASK, BadMask, JointMask, MaskForm, MaskFormat
+from raybow.common.specs.action_masks import MASK, NO_ENTRY, BadMask, JointMask, MaskForm, MaskFormat
 from raybow.common.specs.actions import Actions
 from raybow.common.utils.user_code import did_you_mean
 
@@ -152,7 +152,8 @@ class Seating:
         return tables + self._blocks.index(kind) if kind in self._blocks else 0
 
 
-def own_mask(observation: Any, info: Any = None) -> Any:
-    """Where PettingZoo's environments put it."""
-    holders = (each for each in (observation, info) if isinstance(each, Mapping) and MASK in each)
-    return next(holders, {}).get(MASK)
+def own_mask(observation: Any, info: Any = None, name: str = MASK) -> Any:
+    """A seat's mask: from its observation, or else from its info. `name` is the spec's `mask_name`."""
+    if name != NO_ENTRY and (mask := nests.lookup(observation, name)) is not None:
+        return mask
+    return nests.lookup(info, MASK if name == NO_ENTRY else name)

@@ -1,5 +1,6 @@
 """Paths into nests of dicts, lists and tuples, as dm-tree walks them, and the specs at their leaves."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,27 @@ def pick(nest: Any, path: Path) -> Any:
 
 def dotted(path: Path) -> str:
     return ".".join(map(str, path))
+
+
+def paths(nest: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Everything inside its dicts and tuples, with those dicts and tuples themselves."""
+    if isinstance(nest, Mapping | tuple):
+        keys = nest if isinstance(nest, Mapping) else getattr(nest, "_fields", range(len(nest)))
+        for key in keys:
+            yield (*path, key), (child := pick(nest, (key,)))
+            yield from paths(child, (*path, key))
+
+
+def walk(nest: Any) -> Iterator[tuple[str, Any]]:
+    """The same by dotted names."""
+    return ((dotted(path), child) for path, child in paths(nest))
+
+
+def lookup(nest: Any, name: str) -> Any:
+    """What a dotted name stands for in a dict, or `None`."""
+    if name.isidentifier():
+        return nest.get(name) if isinstance(nest, Mapping) else None
+    return dict(walk(nest)).get(name)
 
 
 def why_unlearnable(spec: Any, label: str) -> str | None:

@@ -1,11 +1,13 @@
 """Decides, from a survey of the environment, how a run reads it and what the user should hear of that."""
 
 import dataclasses
+import math
 from collections import deque
 from collections.abc import Iterator
+from typing import Any
 
 from raybow.actors.sources.envs.source import EnvSource
-from raybow.actors.sources.envs.survey import Survey, survey
+from raybow.actors.sources.envs.survey import MEASURE_SECONDS, Survey, survey
 from raybow.common.config import Config
 from raybow.common.errors import UsageError
 from raybow.common.networks.architecture import as_image
@@ -14,12 +16,26 @@ from raybow.common.specs.env_spec import MASK, Entry, EnvSpec
 
 
 def surveyed(
-    source: EnvSource, config: Config, stored: EnvSpec | None, *, in_pairs: bool, apart: bool
+    source: EnvSource,
+    config: Config,
+    stored: EnvSpec | None,
+    *,
+    in_pairs: bool,
+    apart: bool,
+    timed: bool = True,
 ) -> tuple[EnvSource, Survey]:
-    """The source, with what the survey found out about it. `stored` is the spec that a run goes on with."""
-    if stored is not None and not stored.masked:
-        source = dataclasses.replace(source, ignore=(*source.ignore, MASK))
-    options = {"in_pairs": in_pairs, "episodes": config.network.memory > 0, "game": stored is None}
+    """The source, with what the survey found out about it. `stored` is the spec that a run goes on with.
+
+    Unless it is `timed`, the survey plays all its steps, however long they take.
+    """
+    if stored is not None:
+        if config.env.mask not in ("auto", stored.mask_name):
+            raise UsageError("env.mask cannot change in a run. Start a new one, perhaps with warm_start.")
+        unmasked = not stored.masked and stored.mask_name == MASK
+        source = dataclasses.replace(source, mask=stored.mask_name, ignore=source.ignore + (MASK,) * unmasked)
+    options: dict[str, Any] = {"in_pairs": in_pairs, "episodes": config.network.memory > 0}
+    options["game"] = stored is None
+    options["seconds"] = math.inf if not timed else MEASURE_SECONDS if stored is None else 0
     if apart:
         from raybow.actors.sources.envs.survey_process import survey_apart
 
@@ -70,7 +86,9 @@ def require_same_spec(stored: EnvSpec, declared: EnvSpec, whose: str) -> None:
                 f"The environment's actions differ from those of {whose}: "
                 f"{new.describe()} against {old.describe()}."
             )
-    before, now = ({entry.name: entry for entry in each.observed} for each in (stored, declared))
+    before, now = (  # A mask of another name is among the inputs too.
+        {entry.name: entry for entry in each.observed if entry.alias != MASK} for each in (stored, declared)
+    )
     for name in before | now:
         if name not in before or name not in now or not _can_stand_for(before[name], now[name]):
             raise UsageError(

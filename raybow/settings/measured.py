@@ -49,6 +49,8 @@ def _choices(
         share = _EVALUATION_SHARE if value("stop.return") is None else _EVALUATION_SHARE_WITH_A_TARGET
         # A league's generations are its evaluations, so a game keeps their period.
         yield "", {"eval.time_share": share} | ({} if spec.game else {"eval.period_steps": 500})
+    if not timed and found.shares_generators:  # Threads would draw from them in any order.
+        yield "", {"actors.concurrent": False}
     if spec.game:
         return
     if found.is_maze:
@@ -63,7 +65,7 @@ def _choices(
         return
     if spec.actions.is_table:
         yield from _for_a_table(found, spec)
-    if timed:
+    if timed and found.step_seconds is not None:
         yield from _by_speed(
             found, value, _BOARD_SAMPLE_SECONDS if "minatar" in torsos else _VECTOR_SAMPLE_SECONDS
         )
@@ -87,10 +89,10 @@ def _for_a_table(found: Survey, spec: EnvSpec) -> Iterator[Choice]:
 
 def _by_speed(found: Survey, value: Callable[[str], Any], sample_seconds: float) -> Iterator[Choice]:
     """The learner should take about as long over a step as the simulator does."""
-    seconds, usual = found.step_seconds, value("replay.samples_per_insert")
-    reason = f"The simulator makes about {float(f'{1 / max(seconds, 1e-9):.2g}'):,g} steps/s"
+    seconds, usual = max(found.step_seconds or 0, 1e-9), value("replay.samples_per_insert")
+    reason = f"The simulator makes about {float(f'{1 / seconds:.2g}'):,g} steps/s"
     # In powers of two, so that the next run is likely to choose the same.
-    ratio = min(_MOST_SAMPLES_PER_INSERT, 2.0 ** math.floor(math.log2(max(seconds, 1e-9) / sample_seconds)))
+    ratio = min(_MOST_SAMPLES_PER_INSERT, 2.0 ** math.floor(math.log2(seconds / sample_seconds)))
     if ratio >= 4 * usual or ratio == _MOST_SAMPLES_PER_INSERT > usual:
         yield reason, {"replay.samples_per_insert": ratio, "replay.min_size": 500, "actors.chunk_steps": 4}
     elif seconds < _FAST_STEP_SECONDS and (found.streams or 0) >= _MANY_STREAMS:

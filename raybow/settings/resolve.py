@@ -112,6 +112,7 @@ def resolve(
         draft, given, env, resumed, earlier, processes
     )
     decided, notes = game_settings(found, draft)
+    notes += found.notes
     given |= demanded | decided
     players = {key: read_player(key, given.get(key), found.spec) for key in PLAYER_KEYS}
 
@@ -175,7 +176,9 @@ def _read_environment(
     alone = given.get("actors.envs_per_actor") == 1 and processes != "one"
     stored = EnvSpec.model_validate(resumed["spec"]) if resumed else None
     source = source_of(given["env.id"], draft.env, env)
-    source, found = surveyed(source, draft, stored, in_pairs=not alone, apart=processes == "many")
+    source, found = surveyed(
+        source, draft, stored, in_pairs=not alone, apart=processes == "many", timed=processes != "one"
+    )
 
     if draft.eval.env_kwargs:
         _, other = surveyed(
@@ -240,9 +243,9 @@ def source_of(name: str, config: EnvConfig, env: Env | None) -> EnvSource:
                 f"This run's environment was the Python object {name.removeprefix(_PYTHON_OBJECT)}, which "
                 "cannot be stored. Pass it again as env=, or name its file with --env file.py:name."
             )
-        return EnvSource(name, config.kwargs, config.ignore, registration_of(name))
+        return EnvSource(name, config.kwargs, config.ignore, registration_of(name), config.mask)
     if not callable(env):
         raise UsageError(
             f"env is a {type(env).__name__}. Pass a name, or a function or class that makes one."
         )
-    return EnvSource(env, config.kwargs, config.ignore)
+    return EnvSource(env, config.kwargs, config.ignore, mask=config.mask)

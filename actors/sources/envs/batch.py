@@ -10,7 +10,7 @@ from raybow.actors.sources.envs.builder import Builder
 from raybow.actors.sources.envs.faults import FaultLog, closed_on_error, describe
 from raybow.actors.sources.envs.lanes import Lanes
 from raybow.actors.sources.envs.protocol import Steps, View
-from raybow.actors.sources.envs.reading import StepsBuilder, like, masks_of, own_mask
+from raybow.actors.sources.envs.reading import ActionSpaceWatch, StepsBuilder, like, masks_of, raw_step
 from raybow.actors.sources.envs.wrappers import is_a
 from raybow.common.errors import UsageError
 from raybow.common.measures import EpisodeInfo, add_numbers
@@ -37,7 +37,7 @@ class EnvList:
         self._builder, self._envs = builder, builder.envs
         self._rows = range(self.size)
         self._lanes = Lanes(self.size, concurrent)
-        self._faults = FaultLog(self.size)
+        self._faults, self._spaces = FaultLog(self.size), ActionSpaceWatch(spec)
         self._episode_steps = [0] * self.size
         self._ended = [True] * self.size
         self._errors: dict[int, str] = {}
@@ -73,6 +73,7 @@ class EnvList:
     def step(
         self, actions: np.ndarray, active: np.ndarray | None = None, exact: Mapping[int, Any] = {}
     ) -> Steps:
+        self._spaces.step(self._envs)
         rows = self._rows if active is None else np.flatnonzero(active).tolist()
         self._actions, self._exact = actions.tolist(), exact
         self._steps.clear()
@@ -84,11 +85,8 @@ class EnvList:
         return self._finish(rows)
 
     def view(self, row: int) -> View:
-        env, masks = self._envs[row], self._masks[row]
-        observation, info = (
-            (env.raw, env.info) if is_a(env, "GymnasiumEnv") else (self._latest[row].observation, {})
-        )
-        return View(observation, own_mask(observation, masks and masks(), self.spec), info)
+        masks, (observation, info) = self._masks[row], raw_step(self._envs[row], self._latest[row])
+        return View(observation, self.spec.own_mask(observation, masks and masks()), info)
 
     def episode_infos(self, rows: np.ndarray) -> list[EpisodeInfo]:
         return [EpisodeInfo(self._infos[row], dict(self._sums[row])) for row in np.flatnonzero(rows).tolist()]

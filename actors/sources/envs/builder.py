@@ -10,6 +10,7 @@ import numpy as np
 from raybow.actors.sources.envs.faults import close_quietly, closed_on_error, describe
 from raybow.actors.sources.envs.reading import read_spec
 from raybow.common.errors import RunError, UsageError
+from raybow.common.specs.action_masks import NO_ENTRY
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.common.utils import heartbeat
 
@@ -101,7 +102,7 @@ class Builder:
         return int(np.random.SeedSequence([self._seeds[row], self._rebuilds[row]]).generate_state(1)[0] >> 1)
 
     def _require_same_spec(self, env: Any) -> None:
-        spec = read_spec(env, self.ignore)
+        spec = read_spec(env, self.ignore, NO_ENTRY)
         if spec != (first := self._declared.setdefault("first", spec)):  # One step, for threads' sake.
             raise UsageError(
                 "Two instances of the environment have different specs. Make them independent of the seed:\n"

@@ -54,6 +54,7 @@ class _Record:
                     self.faults["stopped"] = f"After {len(self.rewards)} steps:\n{play.fault}"
                     break
                 self._add(latest)
+            self.mask_refusal = play.mask_refusal()
 
     def _add(self, steps: Steps) -> None:
         # A true end's observation may be missing, and is never learnt from.
@@ -97,6 +98,8 @@ def check(source: EnvSource, steps: int = 300, seconds: float = 5.0) -> CheckRep
     """
     record = _Record(source, _SEED, steps, seconds)
     play, faults, notes = record.play, dict(record.faults), []
+    if refusal := record.mask_refusal:
+        faults = {"mask": refusal} | faults
     if len(play.trace) > 1:
         played = len(record.rewards) // play.simulator.size
         again, other = (_Record(source, seed, played, seconds) for seed in (_SEED, _OTHER_SEED))

@@ -1,6 +1,5 @@
 """Shows a Gymnasium environment as a dm_env environment."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import dm_env
@@ -10,7 +9,6 @@ from raybow.actors.sources.envs.old_gym import CurrentApi
 from raybow.actors.sources.envs.reading import to_float
 from raybow.actors.sources.envs.spaces import converter, to_spec
 from raybow.actors.sources.envs.wrappers import is_a, layers
-from raybow.common.specs.env_spec import MASK
 
 
 class GymnasiumEnv(dm_env.Environment):
@@ -20,9 +18,8 @@ class GymnasiumEnv(dm_env.Environment):
         current = any(isinstance(layer, CurrentApi) for layer in layers(env))
         self.env = env if current else CurrentApi(env)
         self._observation_spec = to_spec(env.observation_space, "observation")
-        self._action_spec = to_spec(env.action_space, "action")
         self._observation = converter(self._observation_spec)
-        self._action = int if is_a(env.action_space, "Discrete") else converter(self._action_spec)
+        self._action = int if is_a(env.action_space, "Discrete") else converter(self.action_spec())
         self.raw: Any = None
         self.info: Any = None
         """Both as the latest step gave them."""
@@ -50,14 +47,11 @@ class GymnasiumEnv(dm_env.Environment):
     def reseed(self, seed: int) -> None:
         self._seed = seed
 
-    def mask_in_info(self) -> Any:
-        return self.info.get(MASK) if isinstance(self.info, Mapping) else None
-
     def observation_spec(self) -> Any:
         return self._observation_spec
 
     def action_spec(self) -> Any:
-        return self._action_spec
+        return to_spec(self.env.action_space, "action")
 
     def close(self) -> None:
         self.env.close()

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import pickle
 import random
 import sys
 import time
@@ -13,18 +14,21 @@ import numpy as np
 
 from raybow.actors.sources.envs.faults import close_quietly, closed_on_error, describe
 from raybow.actors.sources.envs.make import as_simulator
+from raybow.actors.sources.envs.mask_search import MaskSearch, hidden_mask
 from raybow.actors.sources.envs.protocol import Simulator, Steps
-from raybow.actors.sources.envs.reading import read_spec
+from raybow.actors.sources.envs.reading import changed_actions, empty_mask, read_spec
 from raybow.actors.sources.envs.source import EnvSource
 from raybow.actors.sources.envs.wrappers import layers
 from raybow.actors.sources.games.watch import GameWatch
 from raybow.common.compression import Compressed
 from raybow.common.errors import UsageError
-from raybow.common.specs.action_masks import BadMask, JointMask, MaskForm
+from raybow.common.specs.action_masks import NO_ENTRY, BadMask, JointMask, MaskForm, MaskFormat
 from raybow.common.specs.env_spec import MASK, EnvSpec, holds
+from raybow.common.specs.game import own_mask
 from raybow.common.utils import seeding
 
 _SLOW_START_SECONDS, _LEAST_WAIT_SECONDS, _IDLE_SHARE = 1.0, 0.005, 0.05
+_STEPS_INSPECTED = 400
 _GENERATORS = {random.Random, np.random.RandomState, np.random.Generator}
 _NOT_THE_SIMULATORS = {*sys.stdlib_module_names, "dm_env", "gymnasium", "raybow"}
 
@@ -51,14 +55,18 @@ class RandomPlay:
                 for name in names & set(sys.modules)
                 if name.partition(".")[0] not in _NOT_THE_SIMULATORS
             ]
+        self._generators_at_start = pickle.dumps((self._generators, self._module_generators))
         with closed_on_error(self):
-            self.declared = read_spec(self.env, source.ignore)
+            self.declared = read_spec(self.env, source.ignore, MASK if source.mask == "auto" else source.mask)
             self.simulator = self._open(None)
         self.steps: Steps | None = None
         self.fault: str | None = None
         """Why the play cannot go on."""
         self.hopeless = False
-        """Whether that is a mask which no run could learn from, or a game that breaks its protocol."""
+        """Whether no rebuild would mend that: a bad mask, or a simulator that breaks its protocol."""
+        self.mask_search = MaskSearch(source.ignore)
+        self._searching = source.mask == "auto" and MASK not in source.ignore
+        self._mask_seen = self._started = False
         self.watch = GameWatch(self.declared.game) if self.declared.game else None
         self.unfit: dict[str, float] = {}
         """By entry, a value that its declared integer dtype does not hold, or for floats float32."""
@@ -96,6 +104,10 @@ class RandomPlay:
         return self._spent[1, 0]
 
     @property
+    def steps_played(self) -> int:
+        return len(self.step_seconds)
+
+    @property
     def waits(self) -> bool:
         """Whether it is slow to start, and spends its steps waiting too."""
         (start, _), (wall, cpu) = self._spent
@@ -104,6 +116,11 @@ class RandomPlay:
             and cpu < _IDLE_SHARE * wall
             and wall > _LEAST_WAIT_SECONDS * len(self.trace)
         )
+
+    @property
+    def shares_generators(self) -> bool:
+        """Whether it drew from generators that all instances in a process share."""
+        return pickle.dumps((self._generators, self._module_generators)) != self._generators_at_start
 
     def close(self) -> None:
         with self._alone():
@@ -122,16 +139,68 @@ class RandomPlay:
             if isinstance(error, JointMask) and not self.declared.masked:  # Only a mask tells its form.
                 self.simulator, self.steps = self._open("joint"), None
                 return self.advance()
-            self.fault, self.hopeless = (
-                describe(error),
-                isinstance(error, UsageError if self.watch else BadMask),
-            )
+            self.fault = describe(error)
+            wrong_entry = self.declared.mask_key != MASK and self.fault == empty_mask(self.declared)
+            self.hopeless = wrong_entry or isinstance(error, UsageError if self.watch else BadMask)
             return None
+        if len(self.trace) < _STEPS_INSPECTED and (self.steps.first[0] or not self.steps.ended[0]):
+            self._inspect()
+        if self.fault is not None:
+            return None
+        if not self._started and self._took_a_named_mask():
+            return self.advance()
         self._note(self.steps)
         if self.watch:
             seen = b"".join(self.trace[-1][repr(name)] for name in self.steps.observation)
             self.watch.note(self.env.turn, seen, None if actions is None else actions.tobytes())
         return self.steps
+
+    def mask_refusal(self) -> str | None:
+        """Why the user has to say more about the legal actions, from all that was played."""
+        name = self.declared.mask_key
+        if not self._searching:
+            missing = name != MASK and not self._mask_seen and self.trace
+            return f"env.mask is {name!r}, but neither observation nor info has that." if missing else None
+        if name != MASK:
+            return self.mask_search.doubt(name)
+        if self._mask_seen:
+            return None
+        return hidden_mask(self.env, self._own_masks(0)) or self.mask_search.doubt(None)
+
+    def mask_notes(self) -> list[str]:
+        if not self._searching or (name := self.declared.mask_key) == MASK:
+            return [*self.mask_search.hints(self.env)] if self._searching and not self._mask_seen else []
+        return [f"{name!r} is taken for the action mask, with 1 for legal. If it is not, set env.mask=none."]
+
+    def _inspect(self) -> None:
+        """Looks for the ways of showing legal actions that reading a step does not notice."""
+        if self.watch:
+            seat, observation, info = (turn := self.env.turn)[:3]
+            if turn.leaving:
+                return
+            self._mask_seen |= own_mask(observation, info, self.declared.mask_name) is not None
+        else:
+            seat, (observation, info) = 0, self.simulator.first_stream()
+            self._mask_seen |= self.declared.masked or self.simulator.mask_format.last_form is not None
+        if not self._mask_seen or self.declared.mask_key != MASK:
+            self.mask_search.note(observation, info, self._own_masks(seat))
+        if not self._mask_seen and (refusal := changed_actions(self.env, self.declared)):
+            self.fault, self.hopeless = refusal, True
+
+    def _took_a_named_mask(self) -> bool:
+        """After the first reset. The play then starts again, whether the name was given or found."""
+        self._started, name = True, self.declared.mask_name
+        if self._searching and not self._mask_seen:
+            name = self.mask_search.clear_mask() or name
+        if name in (MASK, NO_ENTRY):
+            return False
+        self.declared = read_spec(self.env, self._source.ignore, name)
+        self.simulator, self.steps = self._open(None), None
+        return True
+
+    def _own_masks(self, seat: int) -> MaskFormat:
+        game = self.declared.game
+        return MaskFormat(game.actions[game.seats[seat].actions] if game else self.declared.actions)
 
     def _open(self, form: MaskForm | None) -> Simulator:
         spec = self.declared

@@ -73,6 +73,9 @@ class Simulator(Protocol):
 
     def step(self, actions: np.ndarray) -> Steps: ...
 
+    def first_stream(self) -> tuple[Any, Any]:
+        """Its latest observation and info, as the simulator gave them."""
+
 
 class BatchedEnv(Protocol):
     """N streams in lockstep.

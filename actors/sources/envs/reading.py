@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import dm_env
@@ -13,10 +13,12 @@ from dm_env import specs
 from raybow.actors.sources.envs.faults import describe
 from raybow.actors.sources.envs.protocol import FIRST, LAST, MID, Steps
 from raybow.actors.sources.envs.wrappers import find_masks, is_a
-from raybow.common.errors import UsageError
+from raybow.common.errors import RunError, UsageError
 from raybow.common.specs import nests
-from raybow.common.specs.action_masks import MaskFormat
+from raybow.common.specs.action_masks import NO_ENTRY, MaskFormat
+from raybow.common.specs.actions import Actions
 from raybow.common.specs.env_spec import MASK, EnvSpec, Observations
+from raybow.common.specs.game import own_mask
 
 Masks = Callable[[], Any] | None
 """An environment's `action_masks`."""
@@ -28,13 +30,18 @@ LATE_MASK = (
     "An action mask came, though the first steps had none. Give one from the reset on, or set "
     "env.ignore=action_mask."
 )
-_EMPTY_MASK = (
-    f"The {MASK!r} allows no action, though the episode has not ended. End it there, or allow an action, "
-    "such as one that does nothing."
-)
+_STEPS_BETWEEN_LOOKS = 53
 
 
-def read_spec(env: Any, ignore: Collection[str] = ()) -> EnvSpec:
+def empty_mask(spec: EnvSpec) -> str:
+    otherwise = "" if spec.mask_key == MASK else " If it is no mask of legal actions, set env.mask=none."
+    return (
+        f"The {spec.mask_key!r} allows no action, though the episode has not ended. End it there, or allow "
+        f"an action, such as one that does nothing.{otherwise}"
+    )
+
+
+def read_spec(env: Any, ignore: Collection[str] = (), mask: str = MASK) -> EnvSpec:
     """The specs as the environment declares them."""
     try:
         observation, action = env.observation_spec(), env.action_spec()
@@ -44,8 +51,11 @@ def read_spec(env: Any, ignore: Collection[str] = ()) -> EnvSpec:
     for name, spec in scalars.items():
         if not isinstance(spec, specs.Array) or math.prod(spec.shape) != 1 or spec.dtype.kind not in "biuf":
             raise UsageError(f"The {name} must be one number, but its spec is {spec}. Combine it into one.")
-    spec = EnvSpec.from_dm_env(observation, action, ignore)
-    return spec.model_copy(update={"game": env.game}) if is_a(env, "SeatedGame") else spec
+    if not is_a(env, "SeatedGame"):
+        return EnvSpec.from_dm_env(observation, action, ignore, mask)
+    # A game gives a mask of another name apart from the observation.
+    spec = EnvSpec.from_dm_env(observation, action, ignore, MASK if mask == MASK else NO_ENTRY)
+    return spec.model_copy(update={"game": env.game, "mask_name": mask})
 
 
 def to_float(value: Any, name: str, default: float) -> float:
@@ -142,6 +152,7 @@ class Inspector:
 
     def __init__(self, spec: EnvSpec) -> None:
         self._floats = [(entry.name, entry) for entry in spec.entries if entry.is_float]
+        self._empty_mask = empty_mask(spec)
 
     def problems(self, steps: Steps) -> dict[int, str]:
         """What is wrong, by row."""
@@ -152,7 +163,7 @@ class Inspector:
         if MASK in steps.observation:
             stuck = ~steps.observation[MASK].reshape(len(steps.reward), -1).any(axis=1)
             for row in np.flatnonzero(stuck & (steps.first | ~steps.ended)).tolist():
-                problems.setdefault(row, _EMPTY_MASK)
+                problems.setdefault(row, self._empty_mask)
         if not (sound := np.isfinite(steps.reward) & (steps.discount >= 0) & (steps.discount <= 1)).all():
             for row in np.flatnonzero(~sound).tolist():
                 problems.setdefault(row, _bad_numbers(steps.reward[row], steps.discount[row]))
@@ -169,12 +180,9 @@ class Inspector:
 
 def masks_of(env: Any, spec: EnvSpec, ignore: Collection[str] = (MASK,)) -> Masks:
     """Unless masks are ignored, it is also asked where none is expected, so that a late one is noticed."""
-    return any_masks(env) if spec.mask_apart or not (spec.masked or MASK in ignore) else None
-
-
-def own_mask(observation: Any, given_apart: Any, spec: EnvSpec) -> Any:
-    """As the simulator gives it, or `None`."""
-    return spec.mask_entry.find(observation) if spec.masked and not spec.mask_apart else given_apart
+    if spec.game:
+        env.mask_name = spec.mask_name
+    return any_masks(env, spec.mask_key) if spec.mask_apart or not (spec.masked or MASK in ignore) else None
 
 
 def like(decoded: Any, action: Any) -> Any:
@@ -192,10 +200,51 @@ def final_mask(masks: Masks, mask_format: MaskFormat) -> np.ndarray:
     return np.zeros(mask_format.size, bool)
 
 
-def any_masks(env: Any) -> Masks:
-    """The function may give `None`, for a step without a mask."""
+def any_masks(env: Any, key: str = MASK) -> Masks:
+    """`action_masks`, or else the info's entry `key`. The function gives `None` for a step without a mask."""
+    if not is_a(env, "GymnasiumEnv"):
+        return find_masks(env)
     # Past the adapter, which is no wrapper with the same actions.
-    return find_masks(env.env) or env.mask_in_info if is_a(env, "GymnasiumEnv") else find_masks(env)
+    return (find_masks(env.env) if key == MASK else None) or (lambda: nests.lookup(env.info, key))
+
+
+def raw_step(env: Any, time_step: Any) -> tuple[Any, Any]:
+    """The latest observation and info, as the simulator itself gave them."""
+    return (env.raw, env.info) if is_a(env, "GymnasiumEnv") else (time_step.observation, {})
+
+
+def changed_actions(env: Any, spec: EnvSpec) -> str | None:
+    """The refusal of a simulator that shows what is legal by changing its action space, without a mask."""
+    if spec.game:
+        if env.turn.leaving or own_mask(env.turn.observation, env.turn.info) is not None:
+            return None
+        declared, present = spec.game.actions[spec.game.seats[env.turn.seat].actions], [env.movers_actions()]
+    elif spec.masked:
+        return None
+    else:
+        declared, present = spec.actions, [env.action_spec()]
+        present += env.changed_members() if is_a(env, "GymnasiumVector") else []
+    for now in map(Actions.from_dm_env, present):
+        if now.leaves != declared.leaves:
+            return (
+                f"The simulator changed its action_space from {declared.describe()} to {now.describe()}, "
+                "but a network has one set of actions. Keep the space that holds them all, and mark the "
+                "legal ones with a method action_masks(), or an entry 'action_mask' of the observation."
+            )
+    return None
+
+
+class ActionSpaceWatch:
+    """Now and then it looks at one of a batch's simulators, for a change that the survey did not see."""
+
+    def __init__(self, spec: EnvSpec) -> None:
+        self._spec, self._steps = spec, 0
+
+    def step(self, envs: Sequence[Any]) -> None:
+        self._steps += 1
+        looks, rest = divmod(self._steps, _STEPS_BETWEEN_LOOKS)
+        if not rest and (refusal := changed_actions(envs[looks % len(envs)], self._spec)):
+            raise RunError(refusal)
 
 
 def _bad_numbers(reward: float, discount: float) -> str:

@@ -1,10 +1,12 @@
 """Reads one dm_env environment as a batch of one stream."""
 
+from typing import Any
+
 import dm_env
 import numpy as np
 
 from raybow.actors.sources.envs.protocol import Steps
-from raybow.actors.sources.envs.reading import StepsBuilder, masks_of
+from raybow.actors.sources.envs.reading import StepsBuilder, masks_of, raw_step
 from raybow.common.errors import UsageError
 from raybow.common.specs.env_spec import EnvSpec
 
@@ -28,12 +30,16 @@ class SingleSimulator:
     def step(self, actions: np.ndarray) -> Steps:
         self._steps.clear()
         if self._ended:
-            self._steps.write_reset(0, self._env.reset(), self._masks)
+            self._latest = self._env.reset()
+            self._steps.write_reset(0, self._latest, self._masks)
             self._ended = False
         else:
-            time_step = self._env.step(self._actions.decode(actions[0]))
-            self._ended = self._steps.write_step(0, time_step, self._masks)
+            self._latest = self._env.step(self._actions.decode(actions[0]))
+            self._ended = self._steps.write_step(0, self._latest, self._masks)
         steps, problems = self._steps.finish()
         if problems:
             raise UsageError(problems[0])
         return steps
+
+    def first_stream(self) -> tuple[Any, Any]:
+        return raw_step(self._env, self._latest)

@@ -39,6 +39,8 @@ class EnvSource:
     ignore: tuple[str, ...] = ()
     registration: Any = None
     """Gymnasium's or PettingZoo's record of the id in the user's process, which another may not have."""
+    mask: str = "auto"
+    """As `env.mask`."""
     streams: int | None = None
     """The size of the vector that the factory returns, once it is known to return one."""
     waits: bool = False

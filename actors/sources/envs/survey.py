@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
+import math
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from statistics import fmean, median
 
@@ -14,17 +15,17 @@ from raybow.actors.sources.envs.play import RandomPlay, differences
 from raybow.actors.sources.envs.reading import any_masks
 from raybow.actors.sources.envs.source import EnvSource
 from raybow.actors.sources.envs.wrappers import layers, statistics
-from raybow.actors.sources.games.watch import GameTraits, GameWatch
+from raybow.actors.sources.games.watch import GameTraits
 from raybow.common.errors import UsageError
 from raybow.common.networks.architecture import natural_torso
 from raybow.common.specs.env_spec import MASK, EnvSpec, unlearnable
 
 _SEED, _OTHER_SEED = 1, 2
-# One play ends at the first of these limits, but not before it has made a few steps.
-_STEPS, _PLAY_SECONDS, _LEAST_STEPS = 100, 0.1, 2
-_LONGEST_PLAY_TO_REPEAT_SECONDS = 7.0
-_LONG_EPISODE_STEPS, _LONGER_PLAY_STEPS, _LONGER_PLAY_SECONDS = 100, 400, 5.0
-_GAME_TURNS, _GAME_SECONDS = 3_000, 10.0
+_STEPS, _LONGER_PLAY_STEPS, _GAME_TURNS = 100, 400, 3_000
+MEASURE_SECONDS = 5.0
+# The steps that are played again beside a second instance: as many as fit this time, but at least a few.
+_COMPARED_SECONDS, _LEAST_STEPS, _LONGEST_PLAY_TO_REPEAT_SECONDS = 0.1, 2, 7.0
+_LONG_EPISODE_STEPS, _LEAST_EPISODES = 100, 5
 _LONGER_WITHOUT_A_REWARD = 3
 _ROUNDS = 4
 _FAULT = "fault"
@@ -49,11 +50,14 @@ class Survey:
     waits: bool
     """It is slow to start, and its steps mostly wait."""
     longest_episode: int
-    """Counting those that had not ended. In a game, in the moves of one seat."""
+    """In steps, or in a game in the moves of one seat. An unfinished episode never counts as short."""
     steady_reward: bool
     """Every step paid the same, and that was not 0."""
-    step_seconds: float
+    step_seconds: float | None
     """Of one stream. The median, so that it leaves out resets and warming up."""
+    shares_generators: bool
+    """It draws from global random generators, so the order in which instances step matters."""
+    notes: list[str]
     shrinkage: dict[str, float]
     """By entry, the share of their size that its frames keep under compression."""
     fingerprint: Fingerprint
@@ -64,42 +68,47 @@ class Survey:
 
 
 def survey(
-    source: EnvSource, *, in_pairs: bool = True, episodes: bool = False, game: bool = True
+    source: EnvSource,
+    *,
+    in_pairs: bool = True,
+    episodes: bool = False,
+    game: bool = True,
+    seconds: float = MEASURE_SECONDS,
 ) -> Generator[Survey, None, None]:
     """Gives ever fuller results, so that a caller who cannot wait has the last. Raises only `UsageError`.
 
     Without `in_pairs`, no two instances are made at once. With `episodes`, it plays on to see their length.
-    With `game`, it plays a game for long enough to tell its kind.
+    With `game`, it plays a game for long enough to tell its kind. A slow simulator plays for `seconds`, and
+    a game for twice as long again.
     """
     started = time.monotonic()
     with RandomPlay(source, _SEED, own_generators=True) as alone:
         if alone.advance() is None:
             raise UsageError(f"Resetting the environment {source.name} failed:\n{alone.fault}")
         before = statistics(alone.env)
-        yield _findings(source, alone, before)
-        deadline = time.monotonic() + _PLAY_SECONDS
-        while len(alone.trace) <= _STEPS and (
-            len(alone.trace) <= _LEAST_STEPS or time.monotonic() < deadline
-        ):
-            if alone.advance() is None:  # The workers will judge a simulator that fails.
-                break
-        repeatable = time.monotonic() - started < _LONGEST_PLAY_TO_REPEAT_SECONDS
-        compared, deadline = len(alone.trace), time.monotonic() + _LONGER_PLAY_SECONDS
-        while (
-            (episodes or all(alone.declared.actions.continuous) or _may_be_a_maze(alone))
-            and len(alone.trace) <= _LONGER_PLAY_STEPS
-            and time.monotonic() < deadline
-        ):
-            if alone.advance() is None:
-                break
-        if game and alone.watch:
-            _play_game(alone, alone.watch)
+        longer = episodes or all(alone.declared.actions.continuous)
+        planned = _LONGER_PLAY_STEPS if longer else _STEPS
+        yield _findings(source, alone, before, planned)
+        deadline = time.monotonic() + seconds
+        _play(alone, _LEAST_STEPS, math.inf)
+        _play(alone, _STEPS, time.monotonic() + _COMPARED_SECONDS)
+        compared, repeatable = len(alone.trace), time.monotonic() - started < _LONGEST_PLAY_TO_REPEAT_SECONDS
+        _play(alone, planned, deadline)
+        _play(alone, _LONGER_PLAY_STEPS, deadline, lambda: _may_be_a_maze(alone))
+        if game and (watch := alone.watch):
+            deadline = time.monotonic() + 2 * seconds
+            _play(alone, _GAME_TURNS, deadline)
+            for turns in range(2 * _GAME_TURNS, 1 + _LONGER_WITHOUT_A_REWARD * _GAME_TURNS, _GAME_TURNS):
+                _play(alone, 0 if watch.rewarded else turns, deadline)
+            planned = _GAME_TURNS
+        if refusal := alone.mask_refusal():
+            raise UsageError(refusal)
         if alone.hopeless:
             raise UsageError(
                 f"After {len(alone.trace) - 1} steps of the environment {source.name}:\n{alone.fault}"
             )
         del alone.trace[compared:]
-        found = _findings(source, alone, before)
+        found = _findings(source, alone, before, planned)
     yield found
     if not in_pairs or source.is_atari:
         yield dataclasses.replace(found, complete=True)
@@ -110,14 +119,17 @@ def survey(
         yield dataclasses.replace(found, sharing=sharing, complete=True)
 
 
-def _play_game(play: RandomPlay, watch: GameWatch) -> None:
-    deadline = time.monotonic() + _GAME_SECONDS
-    for turns in range(_GAME_TURNS, 1 + _LONGER_WITHOUT_A_REWARD * _GAME_TURNS, _GAME_TURNS):
-        while len(play.trace) < turns:
-            if time.monotonic() > deadline or play.advance() is None:
-                return
-        if watch.rewarded:
-            return
+def _play(play: RandomPlay, steps: int, deadline: float, wanted: Callable[[], bool] = lambda: True) -> None:
+    """Until it has made so many steps in all. The workers will judge a simulator that fails."""
+    while len(play.trace) <= steps and play.fault is None and time.monotonic() < deadline and wanted():
+        play.advance()
+
+
+def _longest_episode(play: RandomPlay, planned: int) -> int:
+    """If the play stopped early, before it showed several episodes, the last one counts as going on."""
+    seats = len(play.declared.game.seats) if play.declared.game else 1
+    longest, played = (play.watch or play).longest_episode, play.steps_played // seats
+    return longest + max(0, planned // seats - played) * (played <= _LEAST_EPISODES * longest)
 
 
 def _may_be_a_maze(play: RandomPlay) -> bool:
@@ -125,11 +137,13 @@ def _may_be_a_maze(play: RandomPlay) -> bool:
     return "minatar" in torsos and "nature" not in torsos and not play.paid_early and not play.watch
 
 
-def _findings(source: EnvSource, play: RandomPlay, statistics_before: dict[str, bytes]) -> Survey:
-    now, ignored_mask = statistics(play.env), False
+def _findings(
+    source: EnvSource, play: RandomPlay, statistics_before: dict[str, bytes], planned: int
+) -> Survey:
+    now, ignored_mask = statistics(play.env), MASK in source.ignore and bool(play.mask_search.clear_mask())
     if MASK in source.ignore and (masks := any_masks(play.env)):
         with contextlib.suppress(Exception):
-            ignored_mask = masks() is not None
+            ignored_mask |= masks() is not None
     return Survey(
         spec=play.spec,
         streams=None if isinstance(play.env, dm_env.Environment) else play.simulator.size,
@@ -139,9 +153,11 @@ def _findings(source: EnvSource, play: RandomPlay, statistics_before: dict[str, 
         ignored_mask=ignored_mask,
         is_maze=_may_be_a_maze(play) and play.longest_episode >= _LONG_EPISODE_STEPS,
         waits=play.waits,
-        longest_episode=(play.watch or play).longest_episode,
-        steady_reward=len(play.rewards) == 1 and 0 not in play.rewards,
-        step_seconds=median(play.step_seconds or [0]) / play.simulator.size,
+        longest_episode=_longest_episode(play, planned),
+        steady_reward=play.steps_played >= _STEPS and len(play.rewards) == 1 and 0 not in play.rewards,
+        step_seconds=median(play.step_seconds) / play.simulator.size if play.step_seconds else None,
+        shares_generators=play.shares_generators,
+        notes=play.mask_notes(),
         shrinkage={name: fmean(shares) for name, shares in play.shrinkage.items()},
         fingerprint=take_fingerprint(source, play.trace),
         game=play.watch.traits() if play.watch else None,

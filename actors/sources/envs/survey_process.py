@@ -13,6 +13,7 @@ import threading
 import time
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
+from typing import Any
 
 import cloudpickle
 
@@ -27,7 +28,7 @@ _CLOSE_SECONDS = 5.0
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 
 
-def survey_apart(source: EnvSource, supervision: SupervisionConfig, **options: bool) -> Survey:
+def survey_apart(source: EnvSource, supervision: SupervisionConfig, **options: Any) -> Survey:
     """The fullest result that comes in time. Once there is one, the workers will judge a crash or a hang."""
     try:
         request = cloudpickle.dumps((source, options))

@@ -8,6 +8,7 @@ import numpy as np
 from raybow.actors.sources.envs.builder import Builder
 from raybow.actors.sources.envs.faults import FaultLog, closed_on_error, describe
 from raybow.actors.sources.envs.protocol import Steps, View
+from raybow.actors.sources.envs.reading import ActionSpaceWatch
 from raybow.actors.sources.envs.vector_adapter import VectorSimulator
 from raybow.common.errors import RunError, UsageError
 from raybow.common.measures import EpisodeInfo
@@ -21,7 +22,7 @@ class VectorBatch:
     def __init__(self, builder: Builder, spec: EnvSpec, size: int) -> None:
         self.spec, self.size = spec, size
         self._builder = builder
-        self._faults = FaultLog(1)
+        self._faults, self._spaces = FaultLog(1), ActionSpaceWatch(spec)
         self._steps_since_build = 0
         with closed_on_error(self):
             builder.build(0)
@@ -34,6 +35,7 @@ class VectorBatch:
     def step(
         self, actions: np.ndarray, active: np.ndarray | None = None, exact: Mapping[int, Any] = {}
     ) -> Steps:
+        self._spaces.step(self._builder.envs)
         self._infos = self._simulator.infos  # They outlive the simulator if it fails now.
         steps = self._guarded(lambda: self._simulator.step(actions, exact))
         self._steps_since_build += 1

@@ -17,12 +17,12 @@ from raybow.actors.sources.envs.reading import (
     StepsBuilder,
     final_mask,
     like,
-    own_mask,
 )
 from raybow.actors.sources.envs.spaces import to_spec
 from raybow.actors.sources.envs.vector_infos import FINAL_KEYS, VectorInfos, is_marker, of_stream
 from raybow.actors.sources.envs.wrappers import find_masks, is_a, layers
 from raybow.common.errors import RunError, UsageError
+from raybow.common.specs import nests
 from raybow.common.specs.env_spec import MASK, Entry, EnvSpec, Observations
 
 
@@ -41,6 +41,12 @@ class GymnasiumVector:
     def action_spec(self) -> Any:
         return to_spec(self.env.single_action_space, "action")
 
+    def changed_members(self) -> list[Any]:
+        """The action specs of those members that no longer have the vector's own."""
+        core = self.env.unwrapped
+        spaces = core.get_attr("action_space") if isinstance(core, SyncVectorEnv | AsyncVectorEnv) else ()
+        return [to_spec(space, "action") for space in spaces[:8] if space != core.single_action_space]
+
     def reward_spec(self) -> specs.Array:
         return specs.Array((), float)
 
@@ -56,13 +62,13 @@ class VectorSimulator:
     def __init__(self, vector: GymnasiumVector, spec: EnvSpec, ignore: Collection[str] = (MASK,)) -> None:
         self.size, self.mask_format = vector.size, spec.mask_format()
         self._late_masks_count = not spec.masked and MASK not in ignore
-        self._env, self._spec = vector.env, spec
+        self._env, self._spec, self._observation_spec = vector.env, spec, vector.observation_spec()
         self.seed: int | None = vector.seed
         self._shown: tuple[Any, Any, np.ndarray | None]  # by the latest call: observations, infos and masks
         self._before_a_partial_reset: tuple[tuple[Any, Any, np.ndarray | None], np.ndarray] | None = None
         self.infos = VectorInfos(self.size)
         self._inspector = Inspector(spec)
-        self._masks = _find_masks(vector.env) if spec.mask_apart else None
+        self._masks = _find_masks(vector.env) if spec.mask_apart and spec.mask_key == MASK else None
         # Vectors write their mode into dicts that whole classes share, so there it may be another's.
         core, metadata = self._env.unwrapped, self._env.metadata
         mode = getattr(core, "autoreset_mode", None) or metadata.get("autoreset_mode")
@@ -113,9 +119,13 @@ class VectorSimulator:
     def view(self, row: int) -> View:
         before = self._before_a_partial_reset
         raw, info, legal = before[0] if before and not before[1][row] else self._shown
-        observation = tree.map_structure(lambda x: x[row], raw)
-        mask = own_mask(observation, None if legal is None else legal[row], self._spec)
+        observation = _row_of(raw, self._observation_spec, row)
+        mask = self._spec.own_mask(observation, None if legal is None else legal[row])
         return View(observation, mask, of_stream(info, row, self.size))
+
+    def first_stream(self) -> tuple[Any, Any]:
+        observation, _, info = self.view(0)
+        return observation, info
 
     def _require_only_reset(self, first: np.ndarray, ended: np.ndarray, rewards: np.ndarray) -> None:
         """Finds a vector that resets in the step that ends an episode, and does not say so."""
@@ -162,10 +172,10 @@ class VectorSimulator:
 
     def _legal_in(self, info: Mapping[str, Any], over: np.ndarray | bool, otherwise: bool) -> np.ndarray:
         """Gymnasium marks the streams that gave a key under that key with an underscore, in nests too."""
-        if MASK not in info:
+        if (masks := nests.lookup(info, self._spec.mask_key)) is None:
             return np.full((self.size, self.mask_format.size), otherwise)
-        given = np.reshape(info.get(f"_{MASK}", True), -1)
-        return np.where(given[:, None], self._legal(_unmarked(info[MASK]), over | ~given), otherwise)
+        given = np.reshape(info.get(f"_{self._spec.mask_key}", True), -1)
+        return np.where(given[:, None], self._legal(_unmarked(masks), over | ~given), otherwise)
 
     def _legal(self, masks: Any, over: np.ndarray | bool) -> np.ndarray:
         """From one mask for each stream, or from arrays that each have a row for every stream."""
@@ -210,6 +220,14 @@ class VectorSimulator:
         if problems := self._inspector.problems(steps):
             raise UsageError(problems[min(problems)])
         return steps
+
+
+def _row_of(batch: Any, spec: Any, row: int) -> Any:
+    if isinstance(spec, dict):
+        return {key: _row_of(batch[key], child, row) for key, child in spec.items() if key in batch}
+    if isinstance(spec, tuple):
+        return tuple(_row_of(part, child, row) for part, child in zip(batch, spec, strict=True))
+    return batch[row]
 
 
 def _unmarked(value: Any) -> Any:

@@ -20,6 +20,12 @@ def layers(env: Any) -> Iterator[Any]:
         env = next((inner for inner in held if hasattr(inner, "step") and hasattr(inner, "reset")), None)
 
 
+def all_layers(env: Any) -> list[Any]:
+    """The same, and if the innermost is a vector within this process, the layers of its first member."""
+    members = getattr((outer := [*layers(env)])[-1], "envs", None)
+    return outer + all_layers(members[0]) if isinstance(members, list) and members else outer
+
+
 def is_a(thing: Any, *class_names: str) -> bool:
     """`isinstance` by name, for classes that both Gymnasium and the old Gym have."""
     return any(base.__name__ in class_names for base in type(thing).__mro__)
@@ -42,13 +48,10 @@ def find_masks(env: Any) -> Callable[[], Any] | None:
 def statistics(env: Any) -> dict[str, bytes]:
     """The state of each wrapper that has attributes named like statistics, by the wrapper's class."""
     found = {}
-    *wrappers, core = layers(env)
-    for wrapper in wrappers:
+    for wrapper in all_layers(env)[:-1]:
         values = [v for name, v in getattr(wrapper, "__dict__", {}).items() if _STATISTIC.search(name)]
         values += [part for value in values for part in getattr(value, "__dict__", {}).values()]
         numbers = [np.asarray(v).tobytes() for v in values if isinstance(v, np.ndarray | np.number | float)]
         if values:
             found[type(wrapper).__name__] = b"".join(numbers)
-    if isinstance(members := getattr(core, "envs", None), list) and members:  # a vector within this process
-        found |= statistics(members[0])
     return found

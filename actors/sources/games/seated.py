@@ -9,7 +9,7 @@ import numpy as np
 import tree
 from dm_env import StepType, TimeStep, specs
 
-from raybow.actors.sources.envs.spaces import converter
+from raybow.actors.sources.envs.spaces import converter, to_spec
 from raybow.actors.sources.envs.wrappers import is_a
 from raybow.actors.sources.games.declared import declared
 from raybow.actors.sources.games.turns import Episode, Turn, all_at_once, in_turn
@@ -37,6 +37,8 @@ class SeatedGame(dm_env.Environment):
         self._turns: Episode | None = None
         self._instead: list[Any] = []
         self._mask: Any = None
+        self.mask_name = MASK
+        """As in the spec that the game is read by."""
         self.turn: Turn
         self.mask_is_known = True
         """That of a seat which is out mostly is not. Then it shows as one that allows all."""
@@ -64,6 +66,10 @@ class SeatedGame(dm_env.Environment):
         """The next step plays this, which need not be one of the network's bins."""
         self._instead = [own_action]
 
+    def movers_actions(self) -> Any:
+        """The action spec that the game now gives for the seat whose turn it is."""
+        return to_spec(self.env.action_space(self.env.possible_agents[self.turn.seat]), "action")
+
     def action_masks(self) -> Any:
         return self._mask
 
@@ -79,7 +85,10 @@ class SeatedGame(dm_env.Environment):
 
     def _idle(self, turn: Turn) -> Any:
         """Where seats move at once, one whose mask allows nothing has no move in this step."""
-        if not self.game.simultaneous or (mask := own_mask(turn.observation, turn.info)) is None:
+        if (
+            not self.game.simultaneous
+            or (mask := own_mask(turn.observation, turn.info, self.mask_name)) is None
+        ):
             return None
         masks = self._seating.mask_format(turn.seat)
         if (mask if type(mask) is np.ndarray else masks.in_a_row(mask)).any():
@@ -91,8 +100,10 @@ class SeatedGame(dm_env.Environment):
         self.turn, self._mask, self.mask_is_known = turn, None, True
         if turn.terminated:
             return self._seating.blank(turn.seat)
-        observation, mask = turn.observation, own_mask(turn.observation, turn.info)
+        observation, mask = turn.observation, own_mask(turn.observation, turn.info, self.mask_name)
         stays = isinstance(observation, Mapping) and MASK in observation and not self.game.masks_taken_out
+        if self.mask_name != MASK:  # Whoever plays the turn finds the mask in the usual place.
+            self.turn, stays = turn._replace(info={**(turn.info or {}), MASK: mask}), False
         if turn.truncated and not self._allows_something(turn.seat, mask):
             self.mask_is_known = False
             observation = (

@@ -1,10 +1,12 @@
 """What the start of a run finds out about its environment, and what it makes of that."""
 
+import itertools
 import os
 import random
 import signal
 import threading
 import time
+from unittest.mock import Mock
 
 import coin_envs as coins
 import gymnasium
@@ -225,3 +227,21 @@ def test_a_users_torso_leaves_the_global_generators_alone(tmp_path):
     for _ in range(2):
         draws.append((Network(architecture).saver.to_arrays()["torso/0"].tolist(), random.random()))
     assert [one == other for one, other in zip(*draws, strict=True)] == [True, False]
+
+
+@pytest.mark.parametrize("memory", [0, 8])
+def test_the_clock_makes_no_episode_short_and_chooses_nothing_inline(monkeypatch, memory):
+    settings = {"network.memory": memory}
+    usual = resolve(None, "MountainCar-v0", settings, processes="one").config
+    seconds = itertools.count()  # Each look at the clock takes one.
+    monkeypatch.setattr("raybow.actors.sources.envs.survey.time", Mock(monotonic=lambda: next(seconds)))
+    assert resolve(None, "MountainCar-v0", settings, processes="one").config == usual
+    hurried = resolve(None, "MountainCar-v0", settings)
+    assert "Random episodes last" not in str(hurried.notes)
+    assert hurried.config.agent.sequence_steps == usual.agent.sequence_steps
+
+
+@pytest.mark.parametrize("env", [coins.Coin, coins.OnTheGlobalGenerator, coins.OnAModulesGenerator])
+def test_inline_never_tries_threads_for_instances_that_share_a_generator(env):
+    concurrent = resolve(None, env, {}, processes="one").config.actors.concurrent
+    assert concurrent == ("auto" if env is coins.Coin else False)
