@@ -131,7 +131,7 @@ class Actor:
     def _send(self, chunk: Chunk, inserted: Counter[int]) -> float:
         """Returns the seconds that it waited for a shard."""
         priorities, layout = self._priorities(chunk), self._layout
-        chunk, started = chunk.compressed(layout.spec.entries, layout.compressed), time.monotonic()
+        chunk, started = layout.as_stored(chunk), time.monotonic()
         if (shard := self._inserter.send(chunk, priorities, self._index + self._chunks)) is not None:
             inserted[shard] += chunk.size * layout.item.steps
         return time.monotonic() - started

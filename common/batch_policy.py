@@ -60,6 +60,7 @@ class BatchPolicy:
         """It compiles at once, so that the first step does not look like a hang."""
         architecture, spec = network.architecture, network.architecture.spec
         self._depth, self._inputs = architecture.frame_stack, [entry.name for entry in spec.inputs]
+        self._packing = network.packing
         self._no_mask = np.zeros((size, network.mask_format.size), bool)
         self._no_memory = np.zeros((size, architecture.state_size), np.float32)
         self.noise_shape = (size,) if size < _STREAMS_THAT_SHARE_NOISE else ()
@@ -69,7 +70,10 @@ class BatchPolicy:
             tf.TensorSpec([size, *spec.actions.shape], "int32"),
         )
         signature = (
-            {name: each for name, each in network.signature(size).items() if name in self._inputs},
+            {
+                e.name: tf.TensorSpec([size, self._depth, *e.shape], e.dtype)
+                for e in network.packing.spec.inputs
+            },
             tf.TensorSpec(self._no_mask.shape, tf.bool),
             [tf.TensorSpec(self._no_memory.shape)] * remembers,
             exploration * exploring,
@@ -105,7 +109,8 @@ class BatchPolicy:
         """The same for a caller who has whole stacks."""
         mask = self._no_mask if mask is None else mask.reshape(self._no_mask.shape)
         memory = self._no_memory if memory is None else memory
-        decision = Decision(*self._decide(stacks, mask, [memory] * bool(memory.size), exploration))
+        packed = self._packing.pack(stacks, len(mask), self._depth)
+        decision = Decision(*self._decide(packed, mask, [memory] * bool(memory.size), exploration))
         return decision, State(stacks, memory if decision.memory is None else decision.memory.numpy())
 
     def _stacked(self, observation: Observations, first: np.ndarray, state: State | None) -> Observations:

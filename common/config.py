@@ -181,8 +181,8 @@ class NetworkConfig(Section):
     """The channel of a grid that marks the player. The `minatar` torso then sees the grid centred on it."""
     layer_norm: bool = True
     """Normalise each dense layer before its ReLU."""
-    revision: Literal[1, 2] = 2
-    """How observations are scaled and padded. Runs stored in format 1 get 1 automatically."""
+    revision: Literal[1, 2, 3] = 3
+    """How observations are scaled, padded and joined. A stored run keeps the one that it was made with."""
 
     @field_validator("torso")
     @classmethod

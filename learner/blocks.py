@@ -52,7 +52,7 @@ class BlockRunner:
             **{f"adam/{name}": variable for name, variable in step.adam.variables.items()},
             **{f"recent/{index}": variable for index, variable in enumerate(self._recent.variables)},
         }
-        spec, shape = online.architecture.spec, [block_updates, agent.batch_size]
+        spec, shape = online.packing.spec, [block_updates, agent.batch_size]
         self._kind = kind = item_kind(config, spec)
         room = block_updates * agent.batch_size * kind.spec.most_frames
         self.signature = Block(

@@ -83,7 +83,7 @@ class Sampler:
         ]
         facts, item = list(map(np.concatenate, zip(*parts, strict=True))), self._layout.item
         chunks, count = [draw.chunk for draw in drawn.values() if draw.chunk], len(facts[0])
-        frames, items = joined(chunks, item, self._layout.spec.entries, count * item.most_frames)
+        frames, items = joined(chunks, item, self._layout.entries, count * item.most_frames)
         # Shuffled, so that every batch of a block is a fair sample of all shards. No frame moves for that.
         order = self.rng.permutation(count) if len(drawn) > 1 else slice(None)
         return Sample(

@@ -20,9 +20,9 @@ class FrameRing:
             e.name: tf.TensorSpec([], tf.string)
             if e.name in layout.compressed
             else tf.TensorSpec(e.shape, e.dtype)
-            for e in layout.spec.entries
+            for e in layout.entries
         }
-        self._table, self._names = Table(slots, layout.frames, scope="Frames"), sorted(slots)
+        self._table, self._names = Table(slots, layout.frames, scope="Frames", zeroed=False), sorted(slots)
         self._compressed = layout.compressed.keys()
         self.signature = [
             (slots[name], tf.TensorSpec([None], tf.int32))

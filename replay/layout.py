@@ -6,8 +6,9 @@ from typing import NamedTuple, Self
 
 from raybow.common.config import Config
 from raybow.common.item_kinds import item_kind
-from raybow.common.items import ItemSpec
-from raybow.common.networks.architecture import as_image
+from raybow.common.items import Chunk, ItemSpec
+from raybow.common.networks.architecture import Architecture, as_image
+from raybow.common.networks.packing import Packing
 from raybow.common.specs.env_spec import Entry, EnvSpec
 
 _SMALL_FRAME_BYTES = 1024
@@ -28,21 +29,34 @@ class Layout(NamedTuple):
     """The entries that are, each with the bytes that one of its frames is expected to take at most."""
     least_items: int = 0
     """Where memory runs short, a shard that cannot hold so many is of no use."""
+    packing: Packing | None = None
 
     @classmethod
     def of_shard(cls, config: Config, spec: EnvSpec, shrinkage: Mapping[str, float] = {}) -> Self:
         """`shrinkage` gives the share of its size that an entry was seen to keep. By default it keeps all."""
-        item = item_kind(config, spec).spec
+        packing, item = Packing(Architecture.of(config, spec)), item_kind(config, spec).spec
         items = config.replay.shard_capacity // item.steps
         # An episode's last observation starts no item. Small frames get room for one per step. Large ones
         # get room for episodes of 50 steps; with shorter ones the shard holds fewer items.
         ends = 2 if spec.frame_bytes <= _SMALL_FRAME_BYTES else 1.02
         compressed = {
             entry.name: math.ceil(entry.nbytes * min(1, _MARGIN * shrinkage.get(entry.name, 1)))
-            for entry in compressed_entries(config, spec)
+            for entry in compressed_entries(config, packing.spec)
         }
         least = config.replay.min_size // config.replay.shards // item.steps
-        return cls(spec, item, items, math.ceil(items * item.frames_per_item * ends), compressed, least)
+        return cls(
+            spec, item, items, math.ceil(items * item.frames_per_item * ends), compressed, least, packing
+        )
+
+    @property
+    def entries(self) -> tuple[Entry, ...]:
+        """Those of a stored frame."""
+        return (self.packing.spec if self.packing else self.spec).entries
+
+    def as_stored(self, chunk: Chunk) -> Chunk:
+        """An adder's chunk, with its frames packed and compressed."""
+        frames = self.packing.pack(chunk.frames, chunk.frame_count) if self.packing else chunk.frames
+        return Chunk(frames, chunk.items).compressed(self.entries, self.compressed)
 
     @property
     def words(self) -> int:
@@ -51,8 +65,8 @@ class Layout(NamedTuple):
 
     @property
     def fixed_bytes(self) -> int:
-        """What a shard takes at its start. Compressed frames come on top."""
-        frame = sum(STRING_BYTES if e.name in self.compressed else e.nbytes for e in self.spec.entries)
+        """What a full shard takes without its compressed frames."""
+        frame = sum(STRING_BYTES if e.name in self.compressed else e.nbytes for e in self.entries)
         return self.frames * frame + self.items * (4 * self.words + _TREE_BYTES)
 
     @property

@@ -112,7 +112,7 @@ class Storage:
         for name, columns in self._columns.items():
             items[:, columns] = chunk.items[name].view(np.int32).reshape(extent.size, -1)
         items[:, self._pointers] = frame_rows[items[:, self._pointers]]
-        frames = chunk.compressed(layout.spec.entries, layout.compressed).frames
+        frames = chunk.compressed(layout.entries, layout.compressed).frames
         self._unwritten = (
             frame_rows,
             self._frames.given(frame_rows, frames),

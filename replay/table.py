@@ -23,7 +23,8 @@ class Table(tf.Module):
     the table is built, and `read` and `write` touch only the rows they are given.
     """
 
-    def __init__(self, tensor_spec: Any, capacity: int, scope: str = "Table") -> None:
+    def __init__(self, tensor_spec: Any, capacity: int, scope: str = "Table", *, zeroed: bool = True) -> None:
+        """Unless it is `zeroed`, a row holds anything until it is written, and takes memory only from then."""
         super().__init__(name="Table")
         if capacity < 1:
             raise ValueError(f"A table needs a capacity of at least 1, not {capacity}.")
@@ -34,7 +35,7 @@ class Table(tf.Module):
         names = _distinct(spec.name or "slot" for spec in specs)
         self._slots = _Untracked(tf.nest.pack_sequence_as(tensor_spec, names))
         self._columns = {
-            name: _column(spec, int(capacity), f"{scope}/{name}")
+            name: _column(spec, int(capacity), f"{scope}/{name}", zeroed)
             for name, spec in zip(names, specs, strict=True)
         }
 
@@ -111,14 +112,15 @@ def _distinct(names: Iterable[str]) -> list[str]:
     return taken
 
 
-def _column(spec: tf.TensorSpec, capacity: int, name: str) -> tf.Variable:
+def _column(spec: tf.TensorSpec, capacity: int, name: str, zeroed: bool) -> tf.Variable:
     if not spec.shape.is_fully_defined():
         raise ValueError(f"{name} needs a fully known shape, not {spec.shape}.")
     # The variable adopts the initial buffer. Nothing else may keep a reference to it: TensorFlow would
     # then copy the whole variable at the first gather or scatter.
-    zeros = functools.partial(tf.zeros, [capacity, *spec.shape], spec.dtype)
+    allocate = tf.zeros if zeroed else tf.raw_ops.Empty
+    rows = functools.partial(allocate, shape=[capacity, *spec.shape], dtype=spec.dtype)
     # A spec may have any name; a node in a graph may not.
-    return tf.Variable(zeros, trainable=False, name=re.sub(r"[^A-Za-z0-9_./-]", "_", name))
+    return tf.Variable(rows, trainable=False, name=re.sub(r"[^A-Za-z0-9_./-]", "_", name))
 
 
 def _as_rows(rows: Any) -> tf.Tensor:

@@ -12,6 +12,8 @@ from raybow.common.specs.env_spec import Entry, EnvSpec
 _SMALLEST_SIDE = {"minatar": 3, "nature": 36, "impala": 3, "btr": 3}
 _LARGEST_SIDE = 128
 _SMALLEST_GREY_IMAGE = 16
+_MOST_CATEGORIES_OF_A_SCALAR = 10_000
+_MOST_CATEGORIES_OF_AN_ELEMENT = 32
 
 
 class Image(NamedTuple):
@@ -37,6 +39,15 @@ def as_image(entry: Entry) -> Image | None:
         return None
     down, across = math.ceil(height / _LARGEST_SIDE), math.ceil(width / _LARGEST_SIDE)
     return Image((first, first + 1), (down, across), (height // down, width // across))
+
+
+def categories_of(entry: Entry) -> int:
+    """How many values an integer entry has, if they are few enough for a one-hot code. Otherwise 0."""
+    if entry.bounds is None or entry.is_float:
+        return 0
+    count = entry.bounds[1] - entry.bounds[0] + 1
+    few = entry.size == 1 or count <= _MOST_CATEGORIES_OF_AN_ELEMENT
+    return count if few and count * entry.size <= _MOST_CATEGORIES_OF_A_SCALAR else 0
 
 
 def natural_torso(entry: Entry) -> str:

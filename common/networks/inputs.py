@@ -9,8 +9,6 @@ from raybow.common.networks.architecture import as_image, natural_torso
 from raybow.common.networks.scalers import FirstStandardiser, Fixed, Levels, Scaler, Standardiser
 from raybow.common.specs.env_spec import Entry
 
-_MOST_CATEGORIES_OF_A_SCALAR = 10_000
-_MOST_CATEGORIES_OF_AN_ELEMENT = 32
 _LEAST_IMAGES_TO_ADAPT_TO = 8
 
 
@@ -21,7 +19,9 @@ class Input:
     since their order may mean nothing.
     """
 
-    def __init__(self, entry: Entry, frame_stack: int, *, spatial: bool, revision: int) -> None:
+    def __init__(
+        self, entry: Entry, frame_stack: int, *, spatial: bool, revision: int, categories: int
+    ) -> None:
         self._entry, self._revision = entry, revision
         self._image = as_image(entry) if spatial else None
         self._axes = list(range(2 + len(entry.shape)))  # in the order that puts the channels last
@@ -33,7 +33,7 @@ class Input:
         self._width = frame_stack * entry.size // math.prod(self._grid)
         self.scaler = self._choose_scaler()
         self.variables = self.scaler.variables
-        self._categories = 0 if self._image or isinstance(self.scaler, Fixed) else _categories(entry)
+        self._categories = 0 if self._image or isinstance(self.scaler, Fixed) else categories
         self.shape: tuple[int, ...] = (
             (*self._image.size, self._width) if self._image else (self._width * (1 + self._categories),)
         )
@@ -64,6 +64,12 @@ class Input:
         if len(frames):
             self.scaler.adapt(frames.transpose(self._axes).reshape(-1, self._width))
 
+    def typical(self) -> np.ndarray:
+        """`[2, stack * entry.size]`: the mean and the deviation seen. An image's are those of all channels."""
+        moments = np.reshape(self.scaler.typical(), (2, -1))
+        moments = moments.mean(axis=1, keepdims=True) if self._image else moments
+        return np.broadcast_to(moments, (2, self._width * math.prod(self._grid)))
+
     def _arrange(self, frames: tf.Tensor) -> tf.Tensor:
         return tf.reshape(
             tf.transpose(frames, self._axes) if self._image else frames, [-1, *self._grid, self._width]
@@ -82,11 +88,3 @@ class Input:
             # A board is mostly empty. By its own tiny deviation, all of its codes would lie far out.
             return Standardiser(self._width, "float32", least_deviation=1.0)
         return Standardiser(self._width, "float32" if np.can_cast(entry.dtype, "float32") else "float64")
-
-
-def _categories(entry: Entry) -> int:
-    if entry.bounds is None or entry.is_float:
-        return 0
-    count = entry.bounds[1] - entry.bounds[0] + 1
-    few = entry.size == 1 or count <= _MOST_CATEGORIES_OF_AN_ELEMENT
-    return count if few and count * entry.size <= _MOST_CATEGORIES_OF_A_SCALAR else 0

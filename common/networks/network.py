@@ -12,6 +12,7 @@ from raybow.common.networks.cores import History, LinearRecurrence
 from raybow.common.networks.heads import HEADS
 from raybow.common.networks.inputs import Input
 from raybow.common.networks.layers import Dense, LayerNorm
+from raybow.common.networks.packing import Packing
 from raybow.common.networks.precision import best_precision
 from raybow.common.networks.readouts.base import Mask, Readout
 from raybow.common.networks.readouts.parts import PartsReadout
@@ -23,7 +24,7 @@ from raybow.common.tensorflow.calls import Traced
 from raybow.common.utils import seeding
 
 Stacks = dict[str, tf.Tensor]
-"""`[B, stack, *entry.shape]` for each entry."""
+"""`[B, stack, *entry.shape]` for each entry of the network's `packing.spec`."""
 
 # The signed roots of a normal distribution's quantiles. Picking among them is much faster than drawing.
 _QUANTILES = np.array([NormalDist().inv_cdf((k + 0.5) / 4096) for k in range(4096)], np.float32)
@@ -43,16 +44,23 @@ class Network:
         self.architecture = architecture
         self.precision = best_precision(architecture) if precision == "auto" else precision
         rng = seeding.generator(seed, "weights")
-        spec, stack, revision = architecture.spec, architecture.frame_stack, architecture.revision
+        self.packing = packing = Packing(architecture)
+        spec = packing.spec
         self.inputs = {
-            entry.name: Input(entry, stack, spatial=architecture.torso_of(entry) != "mlp", revision=revision)
+            entry.name: Input(
+                entry,
+                architecture.frame_stack,
+                spatial=architecture.torso_of(entry) != "mlp",
+                revision=architecture.revision,
+                categories=packing.categories[entry.name],
+            )
             for entry in spec.inputs
         }
         shapes = {name: prepared.shape for name, prepared in self.inputs.items()}
         self.torso: Torso = (
             KerasTorso(architecture, shapes, rng)
             if architecture.custom_torso
-            else BuiltInTorso(architecture, shapes, rng, self.precision)
+            else BuiltInTorso(architecture, spec.inputs, shapes, rng, self.precision)
         )
         self.head = HEADS[architecture.head](architecture.atoms)
         self.mask_format = spec.mask_format()
@@ -156,6 +164,16 @@ class Network:
         for name, prepared in self.inputs.items():
             prepared.adapt(frames[name][stacks[: prepared.stacks_wanted(len(stacks))]])
 
+    def typical_inputs(self) -> dict[str, np.ndarray]:
+        """For each entry of the observation, the mean and the deviation seen: `[2, stack, *entry.shape]`."""
+        typical, stack = {}, self.architecture.frame_stack
+        for entry in self.packing.spec.inputs:
+            rows = self.inputs[entry.name].typical().reshape(2, stack, -1)
+            members = self.packing.members.get(entry.name, [entry])
+            pieces = np.split(rows, np.cumsum([each.size for each in members])[:-1], axis=2)
+            typical |= {e.name: x.reshape(2, stack, *e.shape) for e, x in zip(members, pieces, strict=True)}
+        return typical
+
     def trace(self, function: Callable[..., Any], *signature: Any) -> Traced:
         """A function that uses this network, as a graph for exactly that signature."""
         return Traced(function, *signature, jit=self.all_in_xla)
@@ -168,9 +186,3 @@ class Network:
     def all_in_xla(self) -> bool:
         """On a CPU, oneDNN's large convolutions beat XLA's. Everything else is faster under XLA."""
         return self.on_gpu or not self.architecture.large_convolutions
-
-    def signature(self, batch: int | None = None) -> dict[str, tf.TensorSpec]:
-        stack = self.architecture.frame_stack
-        return {
-            e.name: tf.TensorSpec([batch, stack, *e.shape], e.dtype) for e in self.architecture.spec.entries
-        }

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -90,12 +91,16 @@ class BuiltInTorso:
     """One encoder per entry, side by side."""
 
     def __init__(
-        self, architecture: Architecture, shapes: Shapes, rng: np.random.Generator, dtype: str
+        self,
+        architecture: Architecture,
+        entries: Sequence[Entry],
+        shapes: Shapes,
+        rng: np.random.Generator,
+        dtype: str,
     ) -> None:
         self.dtype = dtype
         self._encoders = {
-            entry.name: _Encoder(architecture, entry, shapes[entry.name], rng)
-            for entry in architecture.spec.inputs
+            entry.name: _Encoder(architecture, entry, shapes[entry.name], rng) for entry in entries
         }
         self.features = sum(encoder.features for encoder in self._encoders.values())
         self.variables = {

@@ -19,6 +19,7 @@ from raybow.common.utils.user_code import did_you_mean
 Observations = dict[str, np.ndarray]
 """One array per observation entry, by the entry's name. The mask, if there is one, is under `MASK`."""
 
+MOST_ENTRIES = 2_000
 # Below this, float32 tells steps of 1/256 apart.
 _LARGE_FOR_FLOAT32 = 2**16
 
@@ -134,6 +135,11 @@ class EnvSpec(BaseModel):
         actions = Actions.from_dm_env(action_spec)
         left_out = unlearnable(observation_spec, ignore)
         leaves = [leaf for leaf in _wanted(observation_spec, ignore) if _name(leaf[0]) not in left_out]
+        if len(leaves) > MOST_ENTRIES:
+            raise UsageError(
+                f"The observation has {len(leaves):,} entries, and raybow takes {MOST_ENTRIES:,}. Put them "
+                "into a few arrays, as Gymnasium's FlattenObservation does."
+            )
         found, form = {}, None
         for path, spec in leaves:
             if MASK not in path or MASK in ignore or mask != MASK:

@@ -4,17 +4,16 @@ import logging
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from raybow.common.batch_policy import decide
 from raybow.common.errors import RunError
-from raybow.common.networks.architecture import Architecture
 from raybow.common.networks.network import Network
 from raybow.common.specs.actions import digits
-from raybow.common.specs.env_spec import MASK, Entry, EnvSpec, Observations
+from raybow.common.specs.env_spec import MASK, EnvSpec, Observations
 from raybow.common.tensorflow.internals import convert_variables_to_constants_v2, silence
 from raybow.common.utils.extras import import_extra
 from raybow.results.exported_actions import ExportedActions
@@ -26,35 +25,42 @@ STATE = "state"
 _OPSET = 17
 
 
+class ModelInput(NamedTuple):
+    name: str
+    shape: tuple[int, ...]  # without the batch axis
+    dtype: str
+    stacked: bool  # whether its first axis is the frame stack
+
+
 def output_names(network: Network) -> list[str]:
     return ["q_values", "action", *["next_state"] * bool(network.architecture.memory)]
 
 
-def input_name(network: Network, entry: str) -> str:
-    """An entry's own name, as far as a graph allows it."""
-    name = re.sub(r"^(?=[^A-Za-z0-9.])", "x", re.sub(r"[^A-Za-z0-9_.-]", lambda m: f"_{ord(m[0]):x}_", entry))
-    taken = name in output_names(network) or (name == STATE and network.architecture.memory)
-    return f"{name}_input" if taken else name
+def model_inputs(network: Network) -> dict[str, ModelInput]:
+    """By the entry of the observation. The recurrent state is not among them."""
+    spec, stack = network.architecture.spec, network.architecture.frame_stack
+    taken, typical = (
+        output_names(network) + [STATE] * bool(network.architecture.memory),
+        network.typical_inputs(),
+    )
+    inputs = {}
+    for entry in spec.entries:
+        # A graph allows only some characters in a name.
+        name = re.sub(r"[^A-Za-z0-9_.-]", lambda match: f"_{ord(match[0]):x}_", entry.name)
+        name = re.sub(r"^(?=[_-])", "x", name) + "_input" * (name in taken)
+        # A mask comes in the environment's own form, but always in one array.
+        shape = (sum(network.mask_format.sizes),) if spec.holds_mask_per_part(entry) else entry.shape
+        stacked = stack > 1 and not (entry.name == MASK and spec.mask_apart)
+        narrow = entry.dtype == "float64" and _fits_float32(*typical[entry.name])
+        inputs[entry.name] = ModelInput(
+            name, (stack,) * stacked + shape, "float32" if narrow else entry.dtype, stacked
+        )
+    return inputs
 
 
-def input_dtype(network: Network, entry: Entry) -> str:
-    """Floats come as float32, unless that would lose digits which the network has learnt to tell apart."""
-    if entry.dtype != "float64":
-        return entry.dtype
-    mean, deviation = network.inputs[entry.name].scaler.typical()
-    return "float64" if (np.finfo(np.float32).eps * np.abs(mean) > 1e-3 * deviation).any() else "float32"
-
-
-def input_shape(architecture: Architecture, entry: Entry) -> tuple[int, ...]:
-    """Without the batch axis. A mask comes in the environment's own form, but always in one array."""
-    spec = architecture.spec
-    shape = (sum(spec.mask_format().sizes),) if spec.holds_mask_per_part(entry) else entry.shape
-    return (architecture.frame_stack, *shape) if is_stacked(architecture, entry) else shape
-
-
-def is_stacked(architecture: Architecture, entry: Entry) -> bool:
-    """A mask that is no part of the observation is only that of the newest frame."""
-    return architecture.frame_stack > 1 and not (entry.name == MASK and architecture.spec.mask_apart)
+def _fits_float32(mean: np.ndarray, deviation: np.ndarray) -> bool:
+    """Whether it keeps the digits that the network has learnt to tell apart."""
+    return bool((np.finfo(np.float32).eps * np.abs(mean) <= 1e-3 * deviation).all())
 
 
 def write_saved_model(network: Network, folder: Path) -> Model:
@@ -131,20 +137,16 @@ def _frozen(network: Network) -> tuple[Any, list[tf.TensorSpec]]:
     """The policy without noise, with its variables as constants."""
     architecture = network.architecture
     spec, stack = architecture.spec, architecture.frame_stack
-    exported = ExportedActions(spec.actions)
+    exported, described = ExportedActions(spec.actions), model_inputs(network)
 
     def graph(*inputs: tf.Tensor) -> list[tf.Tensor]:
-        given = {entry.name: x for entry, x in zip(spec.entries, inputs, strict=False)}
         stacks = {
-            e.name: tf.cast(given[e.name] if stack > 1 else given[e.name][:, None], e.dtype)
-            for e in spec.inputs
+            entry.name: tf.cast(x if described[entry.name].stacked else x[:, None], entry.dtype)
+            for entry, x in zip(spec.entries, inputs, strict=False)
         }
-        mask = None
-        if spec.masked:
-            mask = _as_held(
-                spec, given[MASK][:, -1] if is_stacked(architecture, spec.mask_entry) else given[MASK]
-            )
-        decision = decide(network, stacks, mask, inputs[-1] if architecture.memory else None)
+        mask = _as_held(spec, stacks[MASK][:, -1]) if spec.masked else None
+        packed = network.packing.pack(stacks, -1, stack, library=tf)
+        decision = decide(network, packed, mask, inputs[-1] if architecture.memory else None)
         if spec.actions.is_table:
             actions = tf.gather(exported.table(), decision.actions)
         else:
@@ -154,12 +156,7 @@ def _frozen(network: Network) -> tuple[Any, list[tf.TensorSpec]]:
         values = decision.legal_values if spec.mask_apart else decision.values
         return [values, actions, decision.memory][: len(output_names(network))]
 
-    signature = [
-        tf.TensorSpec(
-            [None, *input_shape(architecture, e)], input_dtype(network, e), input_name(network, e.name)
-        )
-        for e in spec.entries
-    ]
+    signature = [tf.TensorSpec([None, *each.shape], each.dtype, each.name) for each in described.values()]
     signature += [tf.TensorSpec([None, architecture.state_size], name=STATE)] * bool(architecture.memory)
     traced = tf.function(graph, autograph=False).get_concrete_function(*signature)
     return convert_variables_to_constants_v2(traced), signature

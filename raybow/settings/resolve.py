@@ -11,6 +11,7 @@ from raybow.actors.sources.envs.survey import Survey
 from raybow.common.config import BUILT_IN_TORSOS, Config, EnvConfig
 from raybow.common.errors import UsageError
 from raybow.common.networks.architecture import Architecture
+from raybow.common.networks.packing import require_trainable_size
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.common.utils.user_code import absolute_reference, forget_edited_modules
 from raybow.replay.layout import Layout
@@ -139,6 +140,8 @@ def resolve(
     fitting = max(1, min(usual, roomy.replay.shard_capacity // (4 * roomy.actors.envs_per_actor)))
     config = to_config(defaults | {"actors.chunk_steps": fitting} | given)
     architecture = Architecture.of(config, spec)
+    if not resumed:
+        require_trainable_size(architecture)
     return Plan(
         config,
         source,

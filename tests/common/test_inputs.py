@@ -14,7 +14,7 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)
 def prepared(spec, *batches):
     """The function from a list of values to their features, once the input has adapted to the batches."""
     (entry,) = architecture(spec).spec.entries
-    to = Input(entry, 1, spatial=True, revision=2)
+    to = Input(entry, 1, spatial=True, revision=2, categories=0)
     for batch in batches:
         to.adapt(np.asarray(batch, entry.dtype)[:, None])
     return lambda values: to(tf.constant(np.asarray(values, entry.dtype)[:, None])).numpy()

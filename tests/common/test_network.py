@@ -46,7 +46,9 @@ def test_the_torso_follows_from_the_shape(shape, torso, size):
 def test_channels_first_and_last_give_the_same_input():
     pixels = RNG.integers(0, 256, (2, 1, 3, 38, 39), np.uint8)
     first, last = (
-        Input(entry(specs.Array(x.shape[2:], np.uint8)), 1, spatial=True, revision=2)(tf.constant(x))
+        Input(entry(specs.Array(x.shape[2:], np.uint8)), 1, spatial=True, revision=2, categories=0)(
+            tf.constant(x)
+        )
         for x in (pixels, np.moveaxis(pixels, 2, -1))
     )
     np.testing.assert_array_equal(first, last)
@@ -54,7 +56,7 @@ def test_channels_first_and_last_give_the_same_input():
 
 
 def test_numbers_of_any_scale_are_standardised_and_a_constant_stays_zero():
-    prepared = Input(entry(VECTOR), 1, spatial=False, revision=2)
+    prepared = Input(entry(VECTOR), 1, spatial=False, revision=2, categories=0)
     for _ in range(5):
         frames = np.float32([5_000, 0, 1e-4, 777.7] + RNG.normal(size=(500, 1, 4)) * [3_000, 1, 1e-6, 0])
         prepared.adapt(frames)
@@ -63,7 +65,9 @@ def test_numbers_of_any_scale_are_standardised_and_a_constant_stays_zero():
 
 
 def test_small_integers_are_one_hot_too():
-    prepared = Input(entry(specs.BoundedArray((2,), np.int64, -1, 1)), 1, spatial=False, revision=2)
+    prepared = Input(
+        entry(specs.BoundedArray((2,), np.int64, -1, 1)), 1, spatial=False, revision=2, categories=3
+    )
     np.testing.assert_array_equal(prepared(tf.constant([[[-1, 1]]], tf.int64))[0], [-1, 1, 1, 0, 0, 0, 0, 1])
 
 
