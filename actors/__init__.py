@@ -1,1 +1,1 @@
-"""Acting: environments, exploration, the writer of experience and the evaluator."""
+"""Acting: a loop steps a source with a policy, for training through an adder, or for evaluation."""

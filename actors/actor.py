@@ -1,9 +1,8 @@
-"""The actor: steps a batch of environments with the latest weights and writes chunks to the replay."""
+"""The actor: runs the loop with the latest weights, and writes chunks to the replay."""
 
 import time
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
@@ -11,22 +10,18 @@ from raybow.actors.adders import Adder
 from raybow.actors.adders.n_step import NStepAdder
 from raybow.actors.adders.ragged import RaggedAdder
 from raybow.actors.adders.sequence import SequenceAdder
-from raybow.actors.collector import Collector, SoloPlay
-from raybow.actors.exploration import Exploration
-from raybow.actors.follower import WeightFollower
-from raybow.actors.guide import Guide
+from raybow.actors.exploration.behaviour import Behaviour
+from raybow.actors.exploration.schedule import Schedule
+from raybow.actors.loop import EnvironmentLoop, Finished
+from raybow.actors.policies import Policy, Trained
+from raybow.actors.policies.follower import WeightFollower
 from raybow.actors.protocol import ActOrder, ActReport
-from raybow.actors.scouts import Scouts
-from raybow.actors.sources.envs.protocol import BatchedEnv
-from raybow.actors.sources.games.batch import GameList
-from raybow.actors.sources.games.self_play import SelfPlay
+from raybow.actors.sources.protocol import Moves, Source
 from raybow.common.config import Config
 from raybow.common.errors import RunError
 from raybow.common.items import Chunk
 from raybow.common.measures import Measures
 from raybow.common.messages import Snapshot
-from raybow.common.networks.network import Network
-from raybow.common.utils import seeding
 from raybow.replay.client import Shards
 from raybow.replay.inserter import Inserter
 from raybow.replay.layout import Layout
@@ -36,38 +31,26 @@ class Actor:
     def __init__(
         self,
         config: Config,
-        envs: BatchedEnv,
-        network: Network,
-        first_priorities: Callable[[Chunk], np.ndarray] | None,
-        index: int,
-        incarnation: int,
+        source: Source,
+        network: Trained,
+        schedule: Schedule,
         *,
+        guide: Policy | None,
+        first_priorities: Callable[[Chunk], np.ndarray] | None,
         background: bool,
-        guide: Guide | None = None,
     ) -> None:
-        self._envs = envs
-        self._layout = layout = Layout.of_shard(config, network.architecture.spec)
+        self._config, self._source, self._schedule = config, source, schedule
+        self._layout = Layout.of_shard(config, source.envs.spec)
         self._first_priorities = first_priorities
-        self._index = index
-        self._rng = seeding.generator(config.seed, "actor", index, incarnation)
-        self._exploration = Exploration(
-            config.exploration,
-            network.mask_format,
-            noisy=config.agent.noisy,
-            actor=index,
-            actors=index + 1,
-            envs=envs.size,
-        )
-        self._collector: Collector
-        if isinstance(envs, GameList):
-            adder = RaggedAdder(partial(_adder, config), layout.item, layout.spec, envs.size)
-            self._collector = SelfPlay(config, envs, network, adder, self._exploration, background=background)
-        else:
-            scouts = Scouts(config.exploration, network.mask_format, envs.size)
-            self._collector = SoloPlay(envs, network, _adder(config), self._exploration, scouts, guide)
+        self._behaviour = Behaviour(config, source, network, guide, schedule, background=background)
+        self._loop: EnvironmentLoop | None = None  # until the first order, which may follow a restore
+        self._adder = _adder(config, source, self._layout)
         self._inserter = Inserter(config.supervision.hang_seconds / 2)
         self._weights = WeightFollower(network, background=background)
         self._chunks = 0
+        # Of the present order.
+        self._inserted: Counter[int] = Counter()
+        self._sending_seconds = 0.0
 
     def connect(self, shards: Shards) -> None:
         self._inserter.connect(shards)
@@ -76,76 +59,86 @@ class Actor:
         return self._chunks
 
     def act(self, order: ActOrder) -> ActReport:
-        started, env_seconds, sending_seconds = time.monotonic(), 0.0, 0.0
-        processor_started = time.process_time()
-        self._exploration.share_ladder(order.actors)
-        if order.weights is not None:
-            self._weights.want(order.weights)
-        if order.past is not None:
-            self._collector.meet(order.past)
-        steps, last_chunk, deadline = 0, self._chunks + order.chunks, started + order.seconds
-        returns: list[float] = []
-        measures, guide_is_ahead = Measures(), False
-        inserted: Counter[int] = Counter()
-        while self._chunks < last_chunk and steps < order.most_steps and time.monotonic() < deadline:
+        started, processor_started = time.monotonic(), time.process_time()
+        last_chunk, deadline = self._chunks + order.chunks, started + order.seconds
+        self._inserted, self._sending_seconds = Counter(), 0.0
+        self._follow(order)
+        loop = self._loop = self._loop or self._start()
+        loop.moves_played, loop.env_seconds = 0, 0.0
+        episodes: list[Finished] = []
+        measures = Measures()
+        while (
+            self._chunks < last_chunk and loop.moves_played < order.most_steps and time.monotonic() < deadline
+        ):
             self._weights.update()
-            collected = self._collector.collect(self._rng, order.progress)
-            steps += collected.steps
-            env_seconds += collected.env_seconds
-            returns += collected.returns
-            measures.add(collected.infos)
-            guide_is_ahead = collected.guide_is_ahead
-            self._chunks += collected.chunk is not None
-            if collected.chunk is not None and collected.chunk.size:
-                sending_seconds += self._send(collected.chunk, inserted)
-        busy, faults = time.monotonic() - started - sending_seconds, self._envs.take_faults()
+            moves, finished = loop.step()
+            self._add(moves, loop)
+            if finished is not None:
+                episodes.append(finished)
+                measures.add(finished.infos)
         return ActReport(
-            steps,
-            self._chunks,
-            dict(inserted),
-            returns,
-            faults,
-            self._weights.version,
-            busy,
-            env_seconds,
-            measures,
-            guide_is_ahead,
-            time.process_time() - processor_started,
+            steps=loop.moves_played,
+            chunks=self._chunks,
+            inserted=dict(self._inserted),
+            returns=[earned for each in episodes for earned in each.mean_returns().tolist()],
+            faults=self._source.envs.take_faults(),
+            weights_version=self._weights.version,
+            busy_seconds=time.monotonic() - started - self._sending_seconds,
+            env_seconds=loop.env_seconds,
+            measures=measures,
+            processor_seconds=time.process_time() - processor_started,
         )
 
     def snapshot(self) -> Snapshot:
         """All but the environments, which start new episodes after a restore."""
         self._inserter.flush()
-        return Snapshot(
-            {"rng": self._rng.bit_generator.state, "chunks": self._chunks}, self._collector.state()
-        )
+        values = {"rng": self._schedule.rng.bit_generator.state, "chunks": self._chunks}
+        return Snapshot(values, self._adder.state() | self._behaviour.state())
 
     def restore(self, snapshot: Snapshot) -> None:
-        self._rng.bit_generator.state = snapshot.values["rng"]
+        self._schedule.rng.bit_generator.state = snapshot.values["rng"]
         self._chunks = snapshot.values["chunks"]
-        self._collector.restore(snapshot.arrays)
+        self._adder.restore(self._behaviour.restore(snapshot.arrays))
 
     def close(self) -> None:
-        self._envs.close()
+        self._source.envs.close()
 
-    def _send(self, chunk: Chunk, inserted: Counter[int]) -> float:
-        """Returns the seconds that it waited for a shard."""
-        priorities, layout = self._priorities(chunk), self._layout
-        chunk, started = layout.as_stored(chunk), time.monotonic()
-        if (shard := self._inserter.send(chunk, priorities, self._index + self._chunks)) is not None:
-            inserted[shard] += chunk.size * layout.item.steps
-        return time.monotonic() - started
+    def _follow(self, order: ActOrder) -> None:
+        self._schedule.progress = order.progress
+        self._schedule.actors = max(self._schedule.actors, order.actors)
+        if order.weights is not None:
+            self._weights.want(order.weights)
+        if order.past is not None and self._behaviour.past is not None:
+            self._behaviour.past.weights.want(order.past)
 
-    def _priorities(self, chunk: Chunk) -> np.ndarray | None:
-        priorities = self._first_priorities(chunk) if self._first_priorities else None
+    def _start(self) -> EnvironmentLoop:
+        loop = EnvironmentLoop(self._source, self._behaviour.policy)
+        self._add(Moves.none(self._source, self._config.network.memory), loop)
+        return loop
+
+    def _add(self, moves: Moves, loop: EnvironmentLoop) -> None:
+        chunk = self._adder.add(*self._source.for_learning(moves, loop.turns))
+        self._chunks += chunk is not None
+        if chunk is not None and chunk.size:
+            self._send(chunk)
+
+    def _send(self, chunk: Chunk) -> None:
+        priorities, layout = self._first_priorities(chunk) if self._first_priorities else None, self._layout
         if not all(np.isfinite(x).all() for x in (*chunk.items.values(), priorities) if x is not None):
-            raise RunError(
-                f"Actor {self._index} met rewards or observations too large for float32. Scale them down."
-            )
-        return priorities
+            raise RunError("An actor met rewards or observations too large for float32. Scale them down.")
+        chunk, started = layout.as_stored(chunk), time.monotonic()
+        if (shard := self._inserter.send(chunk, priorities, self._schedule.actor + self._chunks)) is not None:
+            self._inserted[shard] += chunk.size * layout.item.steps
+        self._sending_seconds += time.monotonic() - started
 
 
-def _adder(config: Config) -> Adder:
-    if config.network.memory:
-        return SequenceAdder(config)
-    return NStepAdder(config.agent, config.env.frame_stack, config.actors.chunk_steps)
+def _adder(config: Config, source: Source, layout: Layout) -> Adder:
+    def for_fixed_streams() -> Adder:
+        if config.network.memory:
+            return SequenceAdder(config)
+        guided = config.guide.policy is not None
+        return NStepAdder(config.agent, config.env.frame_stack, config.actors.chunk_steps, guided=guided)
+
+    if source.in_lockstep:
+        return for_fixed_streams()
+    return RaggedAdder(for_fixed_streams, layout.item, layout.spec, source.size)

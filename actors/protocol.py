@@ -41,11 +41,11 @@ class ActReport(NamedTuple):
 
 
 class Match(NamedTuple):
-    """Episodes of a game in which the policy had one seat."""
+    """Episodes of a game in which the policy played one side."""
 
-    seats: list[int]
+    sides: list[int]
     returns: list[float]
-    margins: list[float]  # over the mean of the other seats' returns
+    margins: list[float]  # over the mean of the other sides' returns
 
     def tally(self) -> tuple[int, int, int]:
         """Wins, draws and losses."""

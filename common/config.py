@@ -48,6 +48,7 @@ Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Sizes = Annotated[tuple[Annotated[Count, Field(le=16_384)], ...], BeforeValidator(_one_or_more)]
 Kwargs = Annotated[dict[str, Any], AfterValidator(_plain_data)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Auto = Literal["auto"]
 GameKind = Literal["team", "rivals", "minimax"]
 
@@ -66,7 +67,7 @@ class EnvConfig(Section):
     """Arguments for the environment's factory."""
     frame_stack: Count = 1
     """How many of the latest observations the network sees. Atari games get 4."""
-    ignore: Annotated[tuple[str, ...], BeforeValidator(_names)] = ()
+    ignore: Names = ()
     """Observation entries to leave out, such as `[mission, camera.depth]`. `action_mask` drops any mask."""
     mask: str = "auto"
     """The observation's entry that marks the legal actions, or `none`. `auto` goes by names and values."""
@@ -260,8 +261,8 @@ class EvalConfig(Section):
     """Skip evaluations that would take more than this share of the processor time. `--inline` skips none."""
     episodes: Count | Auto = "auto"
     """Episodes per evaluation, without noise or random actions. `auto` goes by the spread of the returns."""
-    max_episode_steps: Count = 10_000
-    """An evaluation episode is cut off after this many steps."""
+    max_episode_steps: Count | Auto = "auto"
+    """An evaluation episode is cut off after this many steps. `auto`: 10,000, or more if they end later."""
     baseline: str | None = None
     """What the policy is to beat on the same seeds: a rule as `file.py:name`, a run directory or `random`."""
     env_kwargs: Kwargs = {}
@@ -286,8 +287,12 @@ class GuideConfig(Section):
 class GameConfig(Section):
     kind: GameKind | Auto = "auto"
     """`team`, `rivals`, or `minimax` (two seats, zero-sum, nothing hidden). `auto` decides by random play."""
+    guessed: bool = False
+    """Set by `auto` where random play left the kind in doubt. Training's rewards then correct it."""
+    sides: Annotated[tuple[Names, ...], BeforeValidator(_one_or_more)] | None = None
+    """Seats that play together, such as `[[north, south], [east, west]]`. By default rewards show it."""
     past_share: Share = 0.2
-    """The share of rivals' training episodes in which an earlier policy has all seats but one."""
+    """The share of rivals' training episodes in which an earlier policy has all sides but one."""
 
 
 class CheckpointConfig(Section):

@@ -2,22 +2,14 @@
 
 from typing import Protocol
 
-import numpy as np
-
-from raybow.actors.sources.envs.protocol import Steps
+from raybow.actors.sources.protocol import Moves, Turns
 from raybow.common.items import Chunk
 from raybow.common.messages import Arrays
 
 
 class Adder(Protocol):
-    def add(
-        self, a_tm1: np.ndarray, explored_tm1: np.ndarray, steps: Steps, memory: np.ndarray
-    ) -> Chunk | None:
-        """Takes a step of every stream, with the actions that led to it and which of them were random.
-
-        `memory` is the state of the network's core after those actions. Returns a chunk when one is complete.
-        It may hold no item.
-        """
+    def add(self, moves: Moves, turns: Turns) -> Chunk | None:
+        """Takes each row's move and the turn after it. Returns a complete chunk, which may be empty."""
 
     def state(self) -> Arrays:
         """The steps that have not left yet."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from raybow.actors.adders.ticks import episode_starts, stack_ticks
-from raybow.actors.sources.envs.protocol import Steps
+from raybow.actors.sources.protocol import Moves, Turns
 from raybow.common.config import AgentConfig
 from raybow.common.items import Chunk
 from raybow.common.messages import Arrays, prefixed, under
@@ -19,27 +19,31 @@ class NStepAdder:
     an episode, in a final frame that is kept apart, and starts the next.
     """
 
-    def __init__(self, agent: AgentConfig, frame_stack: int, chunk_steps: int) -> None:
-        self._agent = agent
+    def __init__(
+        self, agent: AgentConfig, frame_stack: int, chunk_steps: int, *, guided: bool = False
+    ) -> None:
+        """With `guided`, its items say which actions are to be imitated."""
+        self._agent, self._guided = agent, guided
         self._history = frame_stack - 1
         self._chunk_steps = chunk_steps
         self._ticks: list[Arrays] = []
         self._finals: list[Arrays | None] = []  # of each tick
 
-    def add(
-        self, a_tm1: np.ndarray, explored_tm1: np.ndarray, steps: Steps, memory: np.ndarray
-    ) -> Chunk | None:
+    def add(self, moves: Moves, turns: Turns) -> Chunk | None:
+        steps = turns.steps
         first = steps.first
         tick = {
             "first": first,
             "restarted": first & steps.moved,
-            "a_tm1": a_tm1,
-            "explored_tm1": explored_tm1,
+            "a_tm1": moves.actions,
+            "explored_tm1": moves.explored,
+            "learnt": moves.learnt,
             "reward": steps.reward,
             "discount": steps.discount,
             **prefixed(_FRAME, steps.observation),
-            **steps.marks,
         }
+        if self._guided:
+            tick["guided"] = moves.guided
         copies = 1 if self._ticks else 1 + self._history
         self._ticks += [tick] * copies
         self._finals += [steps.final] * copies
@@ -62,7 +66,8 @@ class NStepAdder:
         finals, start = under(_FINAL, state), 0
         for t, first in enumerate(state.get("first", ())):
             tick = {name: x[t] for name, x in state.items() if not name.startswith(_FINAL)}
-            stop = start + tick.setdefault("restarted", np.zeros_like(first)).sum()  # Format 1 has none.
+            tick = {"restarted": np.zeros_like(first), "learnt": np.ones_like(first)} | tick  # older formats
+            stop = start + tick["restarted"].sum()
             self._ticks.append(tick)
             self._finals.append({name: x[start:stop] for name, x in finals.items()})
             start = stop
@@ -70,7 +75,7 @@ class NStepAdder:
     def _cut(self, window: Arrays) -> Chunk:
         first, restarted = window["first"], window["restarted"]
         length, envs = first.shape
-        learnt = (~first | restarted) & window.get("learnt", True)
+        learnt = (~first | restarted) & window["learnt"]
         start, env = np.nonzero(learnt[self._history + 1 : self._history + 1 + self._chunk_steps])
         start += self._history
         r_t, discount_t, end = _returns(self._agent, window, learnt, start, env)
@@ -91,7 +96,7 @@ class NStepAdder:
             "discount_t": discount_t,
             "s_t": s_t.astype(np.int32),
         }
-        if "guided" in window:
+        if self._guided:
             items["guided"] = window["guided"][start + 1, env].astype(np.float32)
         return Chunk(frames, items)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from raybow.actors.adders import Adder
 from raybow.actors.sources.envs.protocol import Steps
+from raybow.actors.sources.protocol import Moves, Turns
 from raybow.common.items import Chunk, ItemSpec, joined
 from raybow.common.messages import Arrays, prefixed, under
 from raybow.common.specs.env_spec import EnvSpec
@@ -21,16 +22,24 @@ class RaggedAdder:
         self._adders: dict[int, Adder] = defaultdict(make)
         self._item, self._entries, self._pieces_per_chunk = item, spec.entries, pieces_per_chunk
         self._pieces: list[Chunk] = []
+        self._movers: list[int] = []  # by row, the stream that the next moves are of
+        self._waiting: dict[int, Moves] = {}  # by stream, the move whose outcome its next turn will show
 
-    def add(
-        self, stream: int, a_tm1: np.ndarray, explored_tm1: np.ndarray, steps: Steps, memory: np.ndarray
-    ) -> None:
-        """The arrays have one row."""
-        piece = self._adders[stream].add(a_tm1, explored_tm1, steps, memory)
-        if piece is not None and piece.size:
-            self._pieces.append(piece)
-
-    def take(self) -> Chunk | None:
+    def add(self, moves: Moves, turns: Turns) -> Chunk | None:
+        rows = [slice(row, row + 1) for row in range(len(turns.streams))]
+        own = [Moves(*(x[row] for x in moves[:5])) for row in rows]
+        self._waiting.update(zip(self._movers, own, strict=False))
+        self._movers, steps = turns.streams.tolist(), turns.steps
+        types, rewards, discounts = steps.step_type, np.where(steps.moved, steps.reward, 0), steps.discount
+        for index in np.flatnonzero(turns.asked | steps.moved).tolist():
+            row, stream = rows[index], self._movers[index]
+            observation = {name: x[row] for name, x in steps.observation.items()}
+            step = Steps(types[row], rewards[row], discounts[row], observation)
+            # Adders ignore the move before an episode's first step, so any will do there.
+            move = self._waiting.get(stream, own[index])
+            piece = self._adders[stream].add(move, Turns(step, step, *(x[row] for x in turns[2:5])))
+            if piece is not None and piece.size:
+                self._pieces.append(piece)
         if len(self._pieces) < self._pieces_per_chunk:
             return None
         chunk = joined(self._pieces[: self._pieces_per_chunk], self._item, self._entries)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from raybow.actors.adders.ticks import episode_starts, stack_ticks
-from raybow.actors.sources.envs.protocol import Steps
+from raybow.actors.sources.protocol import Moves, Turns
 from raybow.common.config import Config
 from raybow.common.items import Chunk
 from raybow.common.messages import Arrays, prefixed, under
@@ -26,6 +26,7 @@ class SequenceAdder:
 
     def __init__(self, config: Config) -> None:
         self._agent = agent = config.agent
+        self._guided = config.guide.policy is not None
         self._stack, self._sequences = config.env.frame_stack, config.sequences_per_chunk
         self._lead = agent.sequence_steps - agent.sequence_period_steps  # how far back a sequence may start
         self._history = self._lead + self._stack - 1
@@ -35,29 +36,31 @@ class SequenceAdder:
         self._ticks: Arrays = {}  # [room, N, ...]
         self._counts = np.zeros(0, int)
 
-    def add(
-        self, a_tm1: np.ndarray, explored_tm1: np.ndarray, steps: Steps, memory: np.ndarray
-    ) -> Chunk | None:
+    def add(self, moves: Moves, turns: Turns) -> Chunk | None:
+        steps = turns.steps
+        streams = len(moves.actions)
         tick = {
             "first": steps.first,
-            "a_tm1": a_tm1,
+            "a_tm1": moves.actions,
+            "learnt": moves.learnt,
             "reward": steps.reward,
             "discount": steps.discount,
-            "memory": memory,
+            "memory": moves.memory,
             **prefixed(_FRAME, steps.observation),
-            **steps.marks,
         }
+        if self._guided:
+            tick["guided"] = moves.guided
         if not self._ticks:
             self._ticks = {name: np.repeat(x[None], self._room, axis=0) for name, x in tick.items()}
-            self._counts = np.full(len(a_tm1), self._history)
+            self._counts = np.full(streams, self._history)
         if steps.final is not None:
             rows = np.flatnonzero(steps.ended)
             ending = {name: x[rows] for name, x in tick.items()} | prefixed(_FRAME, steps.final)
             self._append(rows, ending | {"first": np.zeros(len(rows), bool)})
-        self._append(np.arange(len(a_tm1)), tick)
+        self._append(np.arange(streams), tick)
 
         ready = np.flatnonzero(self._counts >= self._length)
-        if len(ready) < len(a_tm1) and self._counts.max() + 2 <= self._room:
+        if len(ready) < streams and self._counts.max() + 2 <= self._room:
             return None
         chunk = self._cut({name: x[: self._length, ready] for name, x in self._ticks.items()})
         for x in self._ticks.values():
@@ -73,6 +76,7 @@ class SequenceAdder:
         if state:
             self._counts = state["counts"].copy()
             used = {name: x for name, x in state.items() if name != "counts"}
+            used.setdefault("learnt", np.ones_like(used["first"]))  # Format 2 has it only in games.
             self._ticks = {name: np.resize(x, (self._room, *x.shape[1:])) for name, x in used.items()}
 
     def _append(self, rows: np.ndarray, tick: Arrays) -> None:
@@ -94,10 +98,10 @@ class SequenceAdder:
         ticks, column = start[:, None] + np.arange(agent.sequence_steps + agent.n_step), stream[:, None]
         first, rewards = window["first"][ticks, column], window["reward"][ticks[:, 1:], column]
         past_burn_in = from_the_start[:, None] | (ticks >= due[:, None])
-        learnt = (past_burn_in[:, :-1] & ~first[:, 1:])[:, : agent.sequence_steps]
         outcomes = ticks[:, 1 : 1 + agent.sequence_steps], column
-        if "learnt" in window:
-            learnt &= window["learnt"][outcomes]
+        learnt = (past_burn_in[:, :-1] & ~first[:, 1:])[:, : agent.sequence_steps] & window["learnt"][
+            outcomes
+        ]
 
         stacks = stack_ticks(ticks, began[ticks, column], self._stack) * streams + column[..., None]
         used, indices = np.unique(stacks, return_inverse=True)
@@ -110,6 +114,6 @@ class SequenceAdder:
             r_t=rewards.clip(-agent.reward_clip, agent.reward_clip) if agent.reward_clip else rewards,
             discount_t=np.float32(agent.discount) * window["discount"][ticks[:, 1:], column],
             learnt=learnt.astype(np.int32),
-            guided=window["guided"][outcomes].astype(np.float32) if "guided" in window else (),
+            guided=window["guided"][outcomes].astype(np.float32) if self._guided else (),
         )
         return Chunk(frames, {name: x for name, x in items._asdict().items() if len(x)})

@@ -1,8 +1,10 @@
 """Notes what the policy expected along one episode, and what really followed."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from raybow.common.batch_policy import Decision
+from raybow.actors.sources.protocol import Moves, Turns
 from raybow.common.config import AgentConfig
 from raybow.common.messages import Arrays
 
@@ -12,19 +14,22 @@ _MOST_NOTES = 512
 class EpisodeNotes:
     """Of a long episode it keeps every second step, then every fourth, and so on."""
 
-    def __init__(self, agent: AgentConfig) -> None:
-        self._agent = agent
+    def __init__(self, agent: AgentConfig, stream: int = 0) -> None:
+        """`stream` is one of the first row."""
+        self._agent, self._stream = agent, stream
         self._stride = 1
         self._predictions: list[np.ndarray] = []
         self._outcomes: list[tuple[float, float]] = []
+        self._waiting: Callable[[], np.ndarray] | None = None  # the last move, until its outcome shows
 
-    def add(self, decision: Decision, reward: float, discount: float) -> None:
-        """Of the first stream."""
+    def observe(self, before: Turns, moves: Moves, after: Turns) -> None:
+        if before.streams[0] == self._stream and before.asked[0]:
+            self._waiting = moves.predicted
+        if self._waiting is None or after.streams[0] != self._stream or not after.steps.moved[0]:
+            return
         if len(self._outcomes) % self._stride == 0:
-            self._predictions.append(
-                np.array([decision.returns.numpy()[0], decision.probabilities.numpy()[0]])
-            )
-        self._outcomes.append((reward, discount))
+            self._predictions.append(self._waiting()[:, 0])
+        self._outcomes.append((float(after.steps.reward[0]), float(after.steps.discount[0])))
         if len(self._predictions) > _MOST_NOTES:
             self._predictions, self._stride = self._predictions[::2], 2 * self._stride
 

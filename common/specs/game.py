@@ -6,7 +6,7 @@ Where they act differently, the network has the actions of all, and a mask leave
 """
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -60,6 +60,14 @@ class Game(BaseModel):
     def with_masked(self, masked: Mapping[int, bool]) -> Self:
         seats = (seat.model_copy(update={"masked": masked.get(n)}) for n, seat in enumerate(self.seats))
         return self.model_copy(update={"seats": tuple(seats)})
+
+    def sides(self, kind: str, named: Sequence[Sequence[str]] | None) -> np.ndarray:
+        """bool `[sides, seats]`. A team is one side. Among rivals, a seat that is not `named` plays alone."""
+        if kind == "team":
+            return np.ones((1, len(self.seats)), bool)
+        leaders = {name: side[0] for side in named or () for name in side}
+        labels = np.array([self.names.index(leaders.get(name, name)) for name in self.names])
+        return labels == np.unique(labels)[:, None]
 
     def with_bins(self, bins: int) -> Self:
         return self.model_copy(update={"actions": tuple(each.with_bins(bins) for each in self.actions)})
@@ -126,6 +134,17 @@ class Seating:
         kind = self.game.seats[seat].actions
         actions, own = self.game.actions[kind], networks[self._place(kind)] if self._blocks else networks
         return actions.decode(own % actions.count) if actions.is_table else own
+
+    def widened(self, seat: int, networks: Actions, own: Any) -> Any:
+        """Undoes `action`. The parts of the other seats get their first values."""
+        if self._alike:
+            return own
+        kind = self.game.seats[seat].actions
+        own = self.game.actions[kind].encode(own) if self.game.actions[kind].is_table else own
+        if not self._blocks:
+            return own
+        idle = networks.decode(np.zeros(networks.shape, int))
+        return tuple(own if place == self._place(kind) else part for place, part in enumerate(idle))
 
     def values(self, seat: int, networks: np.ndarray) -> np.ndarray:
         kind = self.game.seats[seat].actions

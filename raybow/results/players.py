@@ -1,49 +1,53 @@
-"""Puts the player that a key names into each environment of a batch."""
+"""Makes policies of the players that the settings name: an opponent, a guide or a baseline."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import copy
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from raybow.actors.players import Players, SoloPlayer, SoloPolicy, SoloRandom, SoloRule
-from raybow.actors.sources.envs.protocol import BatchedEnv
-from raybow.actors.sources.games.players import Player, PolicyPlayer, RandomPlayer, RulePlayer
-from raybow.common.specs.env_spec import EnvSpec
+from raybow.actors.evaluation.episodes import Episodes
+from raybow.actors.policies import Policy
+from raybow.actors.policies.chance import RandomPolicy
+from raybow.actors.policies.rules import Rule, RulePolicy
+from raybow.actors.sources.protocol import Source, Viewpoint
+from raybow.common.config import Config
 from raybow.results.loading import build_network
 from raybow.settings.players import Named
 from raybow.store.policies import StoredPolicy
 
 if TYPE_CHECKING:
-    from raybow.common.policy import Policy
+    from raybow.common import policy
+    from raybow.common.networks.network import Network
 
 
-def players_for(opponent: Named | None, spec: EnvSpec, seeds: Sequence[int]) -> list[Player]:
-    """One for each seed, or none where the policy plays all seats."""
-    if opponent is None or opponent == "self":
-        return []
-    seating = spec.seating()
-    if isinstance(opponent, StoredPolicy):
-        policy = _policy(opponent)
-        return [PolicyPlayer(seating, policy) for _ in seeds]
-    if opponent == "random":
-        return [RandomPlayer(seating, seed) for seed in seeds]
-    return [RulePlayer(seating, opponent) for _ in seeds]
-
-
-def solo_players(named: Named | None, envs: BatchedEnv, seed: int) -> Players | None:
-    if named is None:
-        return None
-    each: list[SoloPlayer]
+def policy_of(named: Named | None, source: Source, seed: int) -> Policy | None:
+    """`None` where nobody is named but the network itself."""
     if isinstance(named, StoredPolicy):
-        policy = _policy(named)
-        each = [SoloPolicy(policy) for _ in range(envs.size)]
-    else:
-        each = [
-            SoloRandom(envs, seed + row) if named == "random" else SoloRule(named) for row in range(envs.size)
-        ]
-    return Players(envs, each)
+        network = build_network(named, None)
+        from raybow.common import policy
+
+        return RulePolicy(source, partial(_StoredPlayer, policy.Policy(network)))
+    if named is None or named == "self":
+        return None
+    return RandomPolicy(source.masks, seed) if named == "random" else RulePolicy(source, partial(Rule, named))
 
 
-def _policy(stored: StoredPolicy) -> "Policy":
-    network = build_network(stored, None)
-    from raybow.common.policy import Policy
+def episodes_of(
+    config: Config, source: Source, network: "Network", opponent: Named | None, seed: int
+) -> Episodes:
+    from raybow.actors.policies.network import NetworkPolicy
 
-    return Policy(network)
+    # Another seed than a random baseline's, which would otherwise copy the opponent's moves.
+    return Episodes(config, source, NetworkPolicy(network, source), policy_of(opponent, source, seed + 1))
+
+
+class _StoredPlayer:
+    """It acts on the simulator's own observations, since its run may have had other bins or frame stacks."""
+
+    name = "The stored policy"
+
+    def __init__(self, stored: "policy.Policy") -> None:
+        self._policy = copy.copy(stored)  # The copy shares the compiled network.
+        self.reset = self._policy.reset
+
+    def act(self, viewpoint: Viewpoint) -> Any:
+        return self._policy.act(viewpoint.observation, viewpoint.mask, viewpoint.agent)

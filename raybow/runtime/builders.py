@@ -3,17 +3,28 @@
 import math
 import os
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from raybow.actors.actor import Actor
+from raybow.actors.evaluation.episodes import Episodes
+from raybow.actors.evaluation.evaluator import Evaluator
+from raybow.actors.exploration.schedule import Schedule
+from raybow.actors.loop import try_out
 from raybow.actors.sources.envs.faults import closed_on_error
-from raybow.actors.sources.envs.protocol import BatchedEnv
+from raybow.actors.sources.envs.make import make_batch
 from raybow.actors.sources.envs.source import EnvSource
+from raybow.actors.sources.make import make_source
+from raybow.actors.sources.protocol import Source
+from raybow.common.item_kinds import item_kind
 from raybow.common.messages import SharedWeights, Weights
 from raybow.common.tensorflow.cache import cleared_on_failure
 from raybow.common.tensorflow.startup import import_tensorflow, start_tensorflow
 from raybow.common.utils import seeding
+from raybow.results.players import episodes_of, policy_of
 from raybow.settings.resolve import Plan
+
+if TYPE_CHECKING:
+    from raybow.common.networks.network import Network
 
 _TRIAL_SECONDS = 0.5
 
@@ -66,14 +77,6 @@ def _build(
 
         return Learner(config, network, share, incarnation, prefetch=not inline)
 
-    from raybow.actors.actor import Actor
-    from raybow.actors.evaluation.evaluator import Evaluator
-    from raybow.actors.guide import Guide
-    from raybow.actors.sources.envs.make import make_batch
-    from raybow.common.item_kinds import item_kind
-    from raybow.learner.first_priorities import priority_function
-    from raybow.results.players import players_for, solo_players
-
     # The evaluator's `env_index` comes first, since actors may join later.
     per_actor = 1 if plan.source.streams else config.actors.envs_per_actor
     evaluated = config.eval.width(per_actor)
@@ -82,26 +85,40 @@ def _build(
     )
     seeds = seeding.env_seeds(config.seed, role, number, incarnation, count=count)
 
-    def make(source: EnvSource) -> BatchedEnv:
-        return make_batch(source, plan.spec, seeds, first_index, config.actors.threads)
+    def open_source(recipe: EnvSource) -> Source:
+        return make_source(make_batch(recipe, plan.spec, seeds, first_index, config.actors.threads), config)
 
-    envs = make(plan.evaluated_source if role == "evaluator" else plan.source)
-    with closed_on_error(envs):
-        # The run does not wait for the evaluator, so it is the first actor that tries the baseline out.
-        tries = not number and not config.eval.env_kwargs  # The rule may be for the held-out instances only.
-        baseline = plan.players["eval.baseline"] if role == "evaluator" or tries else None
-        baselines = solo_players(baseline, envs, seeds[0])
-        if role == "evaluator":
-            opponents = players_for(plan.players["eval.opponent"], plan.spec, seeds)
-            training_envs = partial(make, plan.source) if config.eval.env_kwargs else None
-            return Evaluator(config, envs, network, opponents, baselines, training_envs)
-        guides = solo_players(plan.players["guide.policy"], envs, seeds[0])
-        for players in filter(None, (guides, baselines)):
-            players.try_out(math.inf if inline else _TRIAL_SECONDS)  # A repeatable run goes by no clock.
-    guide = Guide(guides, envs.size, config.guide.steps) if guides else None
-    kind = item_kind(config, plan.spec)
-    priorities = priority_function(network, kind) if config.replay.first_priorities == "actor" else None
-    return Actor(config, envs, network, priorities, number, incarnation, background=not inline, guide=guide)
+    source = open_source(plan.evaluated_source if role == "evaluator" else plan.source)
+    with closed_on_error(source.envs):
+        if role == "actor":
+            return _actor(plan, source, network, number, incarnation, seeds[0], inline)
+
+        def episodes(source: Source) -> Episodes:
+            return episodes_of(config, source, network, plan.players["eval.opponent"], seeds[0])
+
+        baseline = policy_of(plan.players["eval.baseline"], source, seeds[0])
+        in_training = (lambda: episodes(open_source(plan.source))) if config.eval.env_kwargs else None
+        return Evaluator(config, episodes(source), baseline, in_training)
+
+
+def _actor(
+    plan: Plan, source: Source, network: "Network", number: int, incarnation: int, seed: int, inline: bool
+) -> Actor:
+    from raybow.actors.policies.network import NetworkPolicy
+    from raybow.learner.first_priorities import priority_function
+
+    config, guide = plan.config, policy_of(plan.players["guide.policy"], source, seed)
+    # The run does not wait for the evaluator, so it is the first actor that tries the baseline out.
+    tries = not number and not config.eval.env_kwargs  # The rule may be for the held-out instances only.
+    for rule in filter(None, (guide, tries and policy_of(plan.players["eval.baseline"], source, seed))):
+        try_out(source, rule, math.inf if inline else _TRIAL_SECONDS)  # A repeatable run goes by no clock.
+    schedule = Schedule(seeding.generator(config.seed, "actor", number, incarnation), number, number + 1)
+    policy, priorities = NetworkPolicy(network, source, schedule.rng), None
+    if config.replay.first_priorities == "actor":
+        priorities = priority_function(network, item_kind(config, plan.spec))
+    return Actor(
+        config, source, policy, schedule, guide=guide, first_priorities=priorities, background=not inline
+    )
 
 
 def import_tensorflow_for(plan: Plan, role: str, *, inline: bool) -> None:

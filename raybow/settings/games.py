@@ -1,15 +1,20 @@
 """What a game's settings follow from."""
 
+import numpy as np
+
 from raybow.actors.sources.envs.survey import Survey
+from raybow.actors.sources.games.watch import Sides, kind_shown, sides_shown
 from raybow.common.config import Config
 from raybow.common.errors import UsageError
 from raybow.common.networks.architecture import natural_torso
+from raybow.common.specs.game import Game
 from raybow.settings.keys import FIELDS, Settings
 from raybow.settings.players import absolute_player
 from raybow.settings.presets import GAMES, LARGE_MINIMAX, MINIMAX, SIMULTANEOUS, SPARSE_TEAM
 
 _STREAMS, _HELD_BACK_MOVES, _EVALUATED_MOVES = 256, 4_096, 8_000
 _KEPT_FOR_PIXELS = ("agent.learning_rate", "network.hidden", "actors.envs_per_actor")
+_USUAL_OPPONENTS = {"team": "self", "rivals": "random", "minimax": "random"}
 _KINDS = {
     "team": "no seat was seen to gain from another's loss, so all are evaluated together",
     "rivals": "the seats are taken for rivals, each of which learns from its own turn to its next",
@@ -35,8 +40,44 @@ def game_settings(found: Survey, draft: Config) -> tuple[Settings, list[str]]:
             "game.kind=minimax needs two seats that move in turn and see all, with neither network.memory "
             "nor env.frame_stack. Set game.kind=rivals."
         )
-    opponent = draft.eval.opponent or ("self" if kind == "team" else "random")
-    return {"game.kind": kind, "eval.opponent": absolute_player(opponent)}, notes
+    opponent = draft.eval.opponent or _USUAL_OPPONENTS[kind]
+    guessed = found.game.is_guessed if draft.game.kind == "auto" else draft.game.guessed
+    sides = sides_of(found, draft)
+    notes += [f"Its sides are {_sides_text(sides)} (game.sides)."] if sides and kind != "team" else []
+    decided = {"game.kind": kind, "game.guessed": guessed, "game.sides": sides}
+    return decided | {"eval.opponent": absolute_player(opponent)}, notes
+
+
+def sides_of(found: Survey, config: Config) -> Sides | None:
+    """Those that are given, or else those that random play has shown."""
+    assert found.spec.game is not None and found.game is not None
+    if (sides := config.game.sides) is None:
+        return found.game.sides
+    names, named = found.spec.game.names, [name for side in sides for name in side]
+    if not set(named) <= set(names) or len(set(named)) < len(named) or len(names) in map(len, sides):
+        raise UsageError(
+            f"game.sides must name each seat once at most, and leave a side to play against. The seats are "
+            f"{found.spec.game.describe()}."
+        )
+    return sides
+
+
+def corrections(config: Config, game: Game, returns: np.ndarray) -> tuple[Settings, str]:
+    """What training's `[episodes, seats]` show to be wrong in the guesses of the start, and a note on it."""
+    kind = (config.game.guessed and kind_shown(returns)) or config.game.kind
+    changes: Settings = {}
+    if kind != config.game.kind:
+        changes = {"game.kind": kind, "game.guessed": kind == "team"}
+        if config.eval.opponent == _USUAL_OPPONENTS[config.game.kind]:
+            changes["eval.opponent"] = _USUAL_OPPONENTS[kind]
+    if kind != "team" and config.game.sides is None and (sides := sides_shown(game.names, returns, returns)):
+        changes["game.sides"] = sides
+    words = ", ".join(f"{key}={value}" for key, value in changes.items() if key != "game.guessed")
+    return changes, f"The rewards show what random play did not, so the run goes on with {words}."
+
+
+def _sides_text(sides: Sides) -> str:
+    return "; ".join(" and ".join(side) for side in sides)
 
 
 def game_defaults(found: Survey, given: Settings) -> tuple[Settings, list[str]]:
@@ -75,12 +116,11 @@ def _for_many_seats(seats: int, longest_episode: int, held_back: int) -> Setting
         "actors.envs_per_actor": games,
         "actors.chunk_steps": max(4, min(GAMES["actors.chunk_steps"], held_back // (games * seats))),
         "eval.episodes": max(4, min(GAMES["eval.episodes"], _EVALUATED_MOVES // (seats * longest_episode))),
-        "eval.max_episode_steps": FIELDS["eval.max_episode_steps"].default * max(1, seats // 2),
     }
 
 
 def require_no_game_keys(config: Config) -> None:
     keys = {"eval.opponent": config.eval.opponent, "game.kind": config.game.kind != "auto"}
-    for key, given in keys.items():
+    for key, given in (keys | {"game.sides": config.game.sides}).items():
         if given:
             raise UsageError(f"{key} is for PettingZoo's games, but {config.env.id} has one agent.")

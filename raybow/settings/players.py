@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from raybow.actors.rules import Rule
+from raybow.actors.policies.rules import Rule
 from raybow.common.errors import UsageError
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.common.utils.user_code import absolute_reference
@@ -28,11 +28,7 @@ def read_player(key: str, name: str | None, spec: EnvSpec) -> Named | None:
     if name is None:
         return None
     role = PLAYER_KEYS[key]
-    if spec.game and role != "opponent":
-        raise UsageError(
-            f"{key} is for one agent. In a game, measure the policy against it as eval.opponent."
-        )
-    built_in = BUILT_IN_PLAYERS if spec.game else BUILT_IN_PLAYERS[:1]
+    built_in = BUILT_IN_PLAYERS if role == "opponent" else BUILT_IN_PLAYERS[:1]
     if name in built_in:
         return name
     if _is_rule(name):

@@ -271,3 +271,61 @@ class Pennies(Together):
     def step(self, actions):
         observations, rewards, *rest = super().step(actions)
         return observations, rewards | {"odd": 1 - rewards["even"]}, *rest
+
+
+class Doubles(Together):
+    """North and south play east and west for four steps. Each 2 that is played scores against the others."""
+
+    possible_agents = ("north", "east", "south", "west")
+    observation_space, action_space, look = Posts.observation_space, Posts.action_space, Posts.look
+
+    def pay(self, actions):
+        return float(sum((actions[agent] == 2) * (-1) ** n for n, agent in enumerate(self.possible_agents)))
+
+    def step(self, actions):
+        observations, rewards, *rest = super().step(actions)
+        return observations, rewards | dict.fromkeys(("east", "west"), -rewards["north"]), *rest
+
+
+class Race(Together):
+    """Who first names the cue `laps` times in a row wins 1 from the other. Random play never does."""
+
+    possible_agents, length = ("hare", "tortoise"), 24
+    observation_space, action_space, look = Posts.observation_space, Posts.action_space, Posts.look
+
+    def __init__(self, laps=12):
+        self.laps = laps
+
+    def reset(self, seed=None, options=None):
+        self.streaks = dict.fromkeys(self.possible_agents, 0)
+        return super().reset(seed)
+
+    def pay(self, actions):
+        self.streaks = {agent: (n + 1) * (actions[agent] == self.cue) for agent, n in self.streaks.items()}
+        hare, tortoise = (n >= self.laps for n in self.streaks.values())
+        self.time = self.length if hare or tortoise else self.time
+        return float(hare) - float(tortoise)
+
+    def step(self, actions):
+        result = super().step(actions)
+        over = dict.fromkeys(actions, self.time >= self.length)
+        self.agents = [] if self.time >= self.length else self.agents
+        return result[0], result[1] | {"tortoise": -result[1]["hare"]}, over, *result[3:]
+
+
+def the_cue(observation):
+    return observation
+
+
+def own_post(observation, agent):
+    return (observation + int(agent)) % 3
+
+
+def crew_rule(observation, agent):
+    if agent == "pilot":
+        return observation - 2
+    return (
+        int(observation["light"][0]) - 3
+        if agent == "gunner"
+        else [observation.argmax() + 0.03 * observation[0]]
+    )

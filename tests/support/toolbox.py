@@ -15,6 +15,7 @@ from dm_env import specs
 
 from raybow.actors.sources.envs.make import make_batch
 from raybow.actors.sources.envs.survey import survey
+from raybow.actors.sources.protocol import Turns
 from raybow.common.items import Chunk
 from raybow.common.messages import Weights
 from raybow.common.networks.architecture import Architecture
@@ -56,6 +57,11 @@ def config(**settings):
 def architecture(observation_spec, actions=3, **settings):
     spec = EnvSpec.from_dm_env(observation_spec, specs.DiscreteArray(actions))
     return Architecture.of(config(**settings), spec)
+
+
+def turns_of(steps, legal=None):
+    """Of streams in lockstep."""
+    return Turns(steps, steps, np.arange(len(steps.reward)), steps.first | ~steps.ended, legal)
 
 
 def numbered_chunk(first, size):

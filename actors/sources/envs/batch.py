@@ -61,6 +61,11 @@ class EnvList:
             self._decode = list(self._decode(np.arange(spec.actions.count))).__getitem__
 
     @property
+    def members(self) -> list[Any]:
+        """A rebuilt environment takes the place of the old one in this very list."""
+        return self._envs
+
+    @property
     def concurrent(self) -> bool:
         return self._lanes.concurrent
 

@@ -1,54 +1,67 @@
-"""One environment that can also draw itself, with no screen."""
+"""A batch of one environment that can also draw itself, with no screen."""
 
 import os
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import dm_env
 import numpy as np
 
-from raybow.actors.sources.envs.faults import close_quietly, closed_on_error, describe
-from raybow.actors.sources.envs.reading import any_masks
+from raybow.actors.sources.envs.atari import AtariEnv
+from raybow.actors.sources.envs.batch import EnvList
+from raybow.actors.sources.envs.builder import Builder
+from raybow.actors.sources.envs.faults import closed_on_error, describe
 from raybow.actors.sources.envs.source import EnvSource
 from raybow.actors.sources.envs.wrappers import is_a
 from raybow.common.errors import UsageError
+from raybow.common.specs.env_spec import EnvSpec
 from raybow.common.utils.extras import import_extra
 
 _ATARI_SCREEN = {"img_height": 210, "img_width": 160, "grayscale": False}
 _ATARI_FRAMES_PER_SECOND = 60
 
 
-class Camera:
-    def __init__(self, source: EnvSource, seed: int) -> None:
-        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-        self._name = source.name
-        self.steps_per_second = 15.0
-        # The agent's Atari frames are small and grey, so a twin with the same seed plays along in colour.
-        self._twin: dm_env.Environment | None = None
-        self._twins_step: Any = None
-        if source.is_atari:
-            self.env: Any = source.make(seed)
-            self._twin = replace(source, kwargs={**source.kwargs, **_ATARI_SCREEN}).make(seed)
-            self.steps_per_second = _ATARI_FRAMES_PER_SECOND / source.kwargs.get("frameskip", 4)
-            self._render: Callable[[], Any] = lambda: self._twins_step.observation
-            return
-        self.env = source.make_single(seed, 0, "filmed", render_mode="rgb_array")
-        with closed_on_error(self):
-            self._render = self._renderer()
+class AtariInColour(AtariEnv):
+    """The agent's frames are small and grey, so a twin with the same seed plays along in colour."""
+
+    def __init__(self, env_id: str, kwargs: Mapping[str, Any], seed: int) -> None:
+        super().__init__(env_id, kwargs, seed)
+        self._twin = AtariEnv(env_id, {**kwargs, **_ATARI_SCREEN}, seed)
 
     def reset(self) -> dm_env.TimeStep:
-        self._twins_step = self._twin and self._twin.reset()
-        return self.env.reset()
+        self.twins_step = self._twin.reset()
+        return super().reset()
 
     def step(self, action: Any) -> dm_env.TimeStep:
-        self._twins_step = self._twin and self._twin.step(action)
-        return self.env.step(action)
+        self.twins_step = self._twin.step(action)
+        return super().step(action)
 
-    def action_masks(self) -> Any:
-        masks = any_masks(self.env)
-        return masks and masks()
+    def render(self) -> np.ndarray:
+        return self.twins_step.observation
+
+
+class Camera:
+    def __init__(self, source: EnvSource, spec: EnvSpec, seed: int) -> None:
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+        self._name, self.steps_per_second = source.name, 15.0
+        if source.is_atari:
+            self.steps_per_second = _ATARI_FRAMES_PER_SECOND / source.kwargs.get("frameskip", 4)
+
+        def make(seed: int, row: int) -> dm_env.Environment:
+            if source.is_atari:
+                return AtariInColour(source.name, source.kwargs, seed)
+            return source.make_single(seed, row, "filmed", render_mode="rgb_array")
+
+        self.envs = EnvList(Builder(make, [seed], source.ignore), spec, concurrent=False)
+        self._env = self.envs.members[0]
+        with closed_on_error(self.envs):
+            self._render = self._renderer()
+
+    @property
+    def has_stepped(self) -> bool:
+        """A game that only shows another seat its turn looks as it did."""
+        return not is_a(self._env, "SeatedGame") or self._env.turn.paid is not None
 
     def picture(self) -> np.ndarray:
         """uint8 `[height, width, 3]`."""
@@ -61,16 +74,12 @@ class Camera:
             raise self._cannot("render() returned no image. ")
         return (drawn * 255 if drawn.dtype.kind == "f" else drawn)[..., :3].clip(0, 255).astype(np.uint8)
 
-    def close(self) -> None:
-        for env in (self.env, self._twin):
-            close_quietly(env)
-
     def _renderer(self) -> Callable[[], Any]:
-        if not is_a(self.env, "GymnasiumEnv", "SeatedGame"):
-            if not callable(render := getattr(self.env, "render", None)):
+        if not is_a(self._env, "GymnasiumEnv", "SeatedGame"):
+            if not callable(render := getattr(self._env, "render", None)):
                 raise self._cannot("it has no render(). ")
             return render
-        env = self.env.env
+        env = self._env.env
         if "rgb_array" not in getattr(env, "metadata", {}).get("render_modes", ()):
             raise self._cannot('its metadata["render_modes"] has no "rgb_array". ')
         core = getattr(env, "unwrapped", env)

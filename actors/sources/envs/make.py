@@ -11,7 +11,6 @@ from raybow.actors.sources.envs.builder import Builder
 from raybow.actors.sources.envs.protocol import BatchedEnv, Simulator
 from raybow.actors.sources.envs.single import SingleSimulator
 from raybow.actors.sources.envs.source import EnvSource
-from raybow.actors.sources.games.batch import GameList
 from raybow.common.specs.env_spec import EnvSpec
 
 
@@ -36,10 +35,10 @@ def make_batch(
         from raybow.actors.sources.envs.vector import VectorBatch
 
         return VectorBatch(Builder(make, seeds[:1], source.ignore), spec, source.streams)
-    builder, kind = Builder(make, seeds, source.ignore), GameList if spec.game else EnvList
+    builder = Builder(make, seeds, source.ignore)
     if source.waits and concurrent is None:  # Sixteen of them would not be ready for minutes.
-        return kind(builder, spec, concurrent=True, threads_may_fail=True)
-    return kind(builder, spec, True if source.is_remote else concurrent)
+        return EnvList(builder, spec, concurrent=True, threads_may_fail=True)
+    return EnvList(builder, spec, True if source.is_remote else concurrent)
 
 
 def as_simulator(made: Any, spec: EnvSpec) -> Simulator:

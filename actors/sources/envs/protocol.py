@@ -26,8 +26,6 @@ class Steps(NamedTuple):
     discount: np.ndarray  # float32 [N]; 0 at a true end, and not at a time limit
     observation: Observations  # [N, *entry.shape], single frames
     final: Observations | None = None  # [rows that are LAST, *entry.shape]
-    learnt: np.ndarray | None = None  # bool [N], if some of the transitions that end here are to be left out
-    guided: np.ndarray | None = None  # bool [N], in a run with a guide: it chose the actions that led here
 
     @property
     def moved(self) -> np.ndarray:
@@ -42,11 +40,6 @@ class Steps(NamedTuple):
     def first(self) -> np.ndarray:
         """The rows whose `observation` starts an episode."""
         return self.step_type == FIRST if self.final is None else self.step_type != MID
-
-    @property
-    def marks(self) -> dict[str, np.ndarray]:
-        """`learnt` and `guided`, as far as it has them."""
-        return {name: x for name, x in (("learnt", self.learnt), ("guided", self.guided)) if x is not None}
 
     def legal(self, masks: MaskFormat) -> np.ndarray:
         """bool `[N, masks.size]`. Without a mask, all actions are."""

@@ -1,1 +1,1 @@
-"""Games of several players: their turns, self-play, and matches."""
+"""Reads PettingZoo's games as the turns of their seats."""

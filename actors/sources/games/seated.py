@@ -35,7 +35,6 @@ class SeatedGame(dm_env.Environment):
         self._converters = [int if _is_one_integer(spec) else converter(spec) for spec in own]
         self._seed: int | None = seed
         self._turns: Episode | None = None
-        self._instead: list[Any] = []
         self._mask: Any = None
         self.mask_name = MASK
         """As in the spec that the game is read by."""
@@ -44,11 +43,7 @@ class SeatedGame(dm_env.Environment):
         """That of a seat which is out mostly is not. Then it shows as one that allows all."""
 
     def reset(self) -> TimeStep:
-        self._turns, self._seed, self._instead = (
-            self._episode(self.env, self._seats, self._seed, self._idle),
-            None,
-            [],
-        )
+        self._turns, self._seed = self._episode(self.env, self._seats, self._seed, self._idle), None
         return dm_env.restart(self._show(next(self._turns)))
 
     def step(self, action: Any) -> TimeStep:
@@ -56,15 +51,11 @@ class SeatedGame(dm_env.Environment):
             return self.reset()
         seat, own = self.turn.seat, None
         if not self.turn.leaving:
-            own = self._instead.pop() if self._instead else self._seating.action(seat, action)
+            own = self._seating.action(seat, action)
             own = self._converters[self.game.seats[seat].actions](own)
         observation = self._show(turn := self._turns.send(own))
         kind = StepType.LAST if turn.last else StepType.MID
         return TimeStep(kind, turn.reward, 0.0 if turn.terminated else 1.0, observation)
-
-    def play_instead(self, own_action: Any) -> None:
-        """The next step plays this, which need not be one of the network's bins."""
-        self._instead = [own_action]
 
     def movers_actions(self) -> Any:
         """The action spec that the game now gives for the seat whose turn it is."""

@@ -1,4 +1,4 @@
-"""Tells from random play what kind of game it is: a team's, one of rivals, or one that minimax solves."""
+"""Tells from its rewards what kind of game it is, and which seats play together."""
 
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -14,12 +14,21 @@ _STANDARD_ERRORS = 4.0
 _LEAST_REPEATS, _LEAST_WINS = 10, 4
 _RARE = 0.005
 _SHORT_GAME_MOVES = 8
+# With fewer payments that differ between the seats, two of them may have fared alike by chance.
+_PAYMENTS_PER_SEAT = 4
+
+Sides = tuple[tuple[str, ...], ...]
+"""The names of the seats on each side that has several."""
 
 
 class GameTraits(NamedTuple):
     turns: int
     """That were played."""
     kind: GameKind
+    is_guessed: bool
+    """Rewards that random play has not reached may show another kind."""
+    sides: Sides | None
+    """`None` if the rewards were too few to tell."""
     rarely_pays: bool
     """Anything but its usual reward, such as a cost for each step."""
     is_large: bool
@@ -70,7 +79,10 @@ class GameWatch:
         paid = np.array(self._paid)
         rare = len(paid) > 1 / _RARE and (paid != np.median(paid, axis=0)).any(axis=1).mean() < _RARE
         large = self.longest_episode > _SHORT_GAME_MOVES and self._repeats.sum() < len(self._outcomes) / 3
-        return GameTraits(self._turns, self._kind(), bool(rare), bool(large))
+        kind, names = self._kind(), self._game.names
+        guessed = len(names) > 1 and (kind == "team" or not self.rewarded)
+        sides = sides_shown(names, np.reshape(self.returns, (-1, len(names))), paid.reshape(-1, len(names)))
+        return GameTraits(self._turns, kind, guessed, sides, bool(rare), bool(large))
 
     def _kind(self) -> GameKind:
         seats, in_turn = len(self._game.seats), not self._game.simultaneous
@@ -107,8 +119,50 @@ def is_zero_sum(rewards: np.ndarray) -> bool:
     return bool((np.abs(rewards.sum(axis=-1)) <= 1e-6 * np.abs(rewards).max(axis=-1)).all())
 
 
+def kind_shown(returns: np.ndarray) -> GameKind | None:
+    """From `[episodes, seats]` of training, if those leave no doubt."""
+    if len(_uneven(returns)) >= _LEAST_WINS and (is_zero_sum(returns) or _opposed(returns)):
+        return "rivals"
+    return "team" if not len(_uneven(returns)) and (returns[:, 0] > 0).sum() >= _LEAST_REPEATS else None
+
+
+def sides_shown(names: list[str], returns: np.ndarray, paid: np.ndarray) -> Sides | None:
+    """From the rewards of whole episodes and of single steps, both `[count, seats]`.
+
+    Seats are on one side if they were always paid alike, or if their returns rise and fall together against
+    the others'. So are seats of one name, such as red_0 and red_1 beside blue_0, unless they are opposed.
+    """
+    seats, families = len(names), np.array([name.rstrip("0123456789") for name in names])
+    if seats < 3:
+        return ()
+    if not (telling := [x for x in (returns, paid) if len(_uneven(x)) >= _PAYMENTS_PER_SEAT * seats]):
+        return None
+    correlations = _correlations(returns - returns.mean(axis=1, keepdims=True))
+    allied = (correlations > 0.5) & (correlations * np.sqrt(len(returns)) > _STANDARD_ERRORS)
+    for rewards in telling:
+        alike = np.unique(rewards.T, axis=0, return_inverse=True)[1]
+        allied |= alike == alike[:, None]
+    if len(set(families)) > 1:
+        opposed = _correlations(returns) * np.sqrt(len(returns)) < -_STANDARD_ERRORS
+        allied |= (families == families[:, None]) & ~opposed
+    first_ally = allied.argmax(axis=1)
+    sides = [tuple(np.compress(first_ally == first, names).tolist()) for first in np.unique(first_ally)]
+    return tuple(side for side in sides if 1 < len(side) < seats)
+
+
+def _uneven(rewards: np.ndarray) -> np.ndarray:
+    """The rows in which the seats were not all paid the same."""
+    return rewards[(rewards != rewards[:, :1]).any(axis=1)]
+
+
+def _correlations(rewards: np.ndarray) -> np.ndarray:
+    """`[seats, seats]`, with 0 for a seat whose reward never varies."""
+    if len(rewards) < 2:
+        return np.zeros((rewards.shape[1],) * 2)
+    centred = (rewards - rewards.mean(axis=0)) * (np.ptp(rewards, axis=0) > 0)
+    unit = centred / np.maximum(np.linalg.norm(centred, axis=0), np.finfo(float).tiny)
+    return unit.T @ unit
+
+
 def _opposed(rewards: np.ndarray) -> bool:
-    varying = rewards[:, np.ptp(rewards, axis=0) > 0] if len(rewards) else rewards.T
-    if min(varying.shape) < 2:
-        return False
-    return bool(np.corrcoef(varying.T).min() * np.sqrt(len(rewards)) < -_STANDARD_ERRORS)
+    return bool(_correlations(rewards).min() * np.sqrt(len(rewards)) < -_STANDARD_ERRORS)

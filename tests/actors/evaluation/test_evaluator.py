@@ -10,7 +10,7 @@ from raybow.runtime.backend import share_inline
 from raybow.runtime.roles import Host, WorkerId
 from raybow.settings.resolve import resolve
 from toolbox import SMALL
-from toy_envs import Flaky, Payday
+from toy_envs import Payday
 
 
 def evaluate(env, settings, change=lambda arrays: arrays):
@@ -51,19 +51,3 @@ def test_noise_is_off():
 
 def test_returns_are_unclipped_and_endless_episodes_are_cut_off():
     assert evaluate(Payday, {"agent.reward_clip": 1.0, "eval.max_episode_steps": 7}) == [14] * 4
-
-
-def test_an_episode_that_broke_off_is_not_counted():
-    assert evaluate(Flaky, {"eval.episodes": 12}) == [20] * 12
-
-
-def test_an_episode_that_always_breaks_off_counts_as_far_as_it_got(monkeypatch):
-    monkeypatch.setattr("raybow.actors.evaluation.episodes.MOST_TRIES", 2)
-
-    class Endless(Payday):
-        def step(self, action):
-            observation, reward, *_ = super().step(action)
-            assert self.time <= 1_000
-            return observation, reward, False, False, {}
-
-    assert evaluate(Endless, {"eval.episodes": 1}) == [2_000]

@@ -2,11 +2,7 @@ import numpy as np
 import pytest
 from game_envs import Duel, Relay
 
-from raybow.actors.exploration import Exploration
 from raybow.actors.protocol import ActOrder
-from raybow.actors.sources.games.batch import Turns
-from raybow.actors.sources.games.exploration import Announced
-from raybow.common.config import ExplorationConfig
 from raybow.common.errors import RunError
 from raybow.common.items import joined
 from raybow.common.messages import Weights
@@ -15,7 +11,7 @@ from raybow.common.transitions import transition_spec
 from raybow.runtime.backend import InlineRemote, share_inline
 from raybow.runtime.roles import Host, WorkerId
 from raybow.settings.resolve import resolve
-from toolbox import SMALL, SPEC, config, transitions
+from toolbox import SMALL, config, transitions
 
 PLAIN = SMALL | {"agent.n_step": 1, "agent.discount": 0.25, "actors.chunk_steps": 4, "game.past_share": 0}
 
@@ -85,25 +81,3 @@ def test_a_past_policy_takes_all_seats_but_one():
         *[(0, 0), (1, 0), (3, 1)],  # The past policy has the second seat,
         *[(0, 1), (2, 0)],  # and the first.
     }
-
-
-@pytest.mark.parametrize("seats", [2, 5])
-def test_learnt_moves_meet_no_exploration_and_do_not_depend_on_who_moves_next(seats):
-    games, rng, rows = 500, np.random.default_rng(0), np.arange(500)
-    rules = ExplorationConfig(epsilon_end=0.4, decay_steps=0)
-    announced = Announced(
-        Exploration(rules, SPEC.mask_format(), noisy=False, actor=0, actors=1, envs=games), games, seats
-    )
-    playing, waiting = np.zeros((2, games, seats), bool)
-    seat, explored, history = np.zeros(games, int), 0, []
-    for _ in range(200):
-        turns = Turns([], seat, np.ones(games, bool))
-        forced, learnt = announced.choose(rng, 0, np.ones((games, 2), bool), turns, playing)
-        playing[rows, seat], waiting[rows, seat] = True, False
-        assert not waiting[forced >= 0].any()
-        waiting[rows, seat], again = learnt, rng.random(games) < 0.5
-        seat, explored = (seat + ~again) % seats, explored + (forced >= 0).mean() / 200
-        history.append((learnt, again))
-    learnt, again = np.transpose(history, (1, 0, 2))
-    assert explored > 0.1 and learnt.mean() > 0.1
-    assert again[learnt].mean() == pytest.approx(0.5, abs=0.02)

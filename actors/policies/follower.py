@@ -1,17 +1,17 @@
-"""Keeps an actor's network at the newest weights, without making it wait for them."""
+"""Keeps an actor's policy at the newest weights, without making it wait for them."""
 
 import contextlib
 from concurrent.futures import Future
 
+from raybow.actors.policies import Trained
 from raybow.common.messages import SharedWeights, Weights, WorkerLost
-from raybow.common.networks.network import Network
 from raybow.common.utils.executors import one_at_a_time
 
 
 class WeightFollower:
-    def __init__(self, network: Network, *, background: bool) -> None:
+    def __init__(self, policy: Trained, *, background: bool) -> None:
         self.version: tuple[int, int] | None = None
-        self._network = network
+        self._policy = policy
         self._thread = one_at_a_time(background=background)
         self._wanted: SharedWeights | None = None
         self._coming: Future[Weights] | None = None
@@ -26,5 +26,5 @@ class WeightFollower:
         if self._coming is not None and (self._coming.done() or self.version is None):
             coming, self._coming = self._coming, None
             with contextlib.suppress(WorkerLost):  # Play on with the weights at hand.
-                self._network.saver.from_arrays(None, coming.result().arrays)
+                self._policy.load(coming.result().arrays)
                 self.version = coming.result().version

@@ -5,10 +5,11 @@ from hypothesis import strategies as st
 
 from raybow.actors.adders.n_step import NStepAdder
 from raybow.actors.sources.envs.protocol import Steps
+from raybow.actors.sources.protocol import Moves
 from raybow.common.batch_policy import BatchPolicy
 from raybow.common.config import AgentConfig
 from raybow.common.networks.network import Network
-from toolbox import architecture, transitions
+from toolbox import architecture, transitions, turns_of
 
 
 def write(columns, stack=1, chunk_steps=4, **agent):
@@ -17,9 +18,8 @@ def write(columns, stack=1, chunk_steps=4, **agent):
     for tick in zip(*columns, strict=True):
         frame, first, action, explored, reward, discount = map(np.array, zip(*tick, strict=True))
         step_type = np.where(first, StepType.FIRST, StepType.MID)
-        chunk = writer.add(
-            action, explored, Steps(step_type, np.float32(reward), np.float32(discount), {"x": frame}), None
-        )
+        steps = Steps(step_type, np.float32(reward), np.float32(discount), {"x": frame})
+        chunk = writer.add(Moves.plain(action)._replace(explored=explored), turns_of(steps))
         if chunk is not None:
             assert chunk.frame_count == len(columns) * (stack - 1 + chunk_steps + writer._agent.n_step)
             s_tm1, a, r, discount_t, s_t, _ = transitions(chunk)
@@ -112,7 +112,7 @@ def test_streams_that_restart_in_the_step_that_ends_give_the_same_transitions(ti
         adder = NStepAdder(AgentConfig(n_step=n_step, discount=0.5), stack, 1)
         adder.restore(state)
         steps = Steps(step_type, np.float32(reward), np.float32(discount), {"x": frame}, final)
-        if (chunk := adder.add(action, explored, steps, None)) is not None:
+        if (chunk := adder.add(Moves.plain(action)._replace(explored=explored), turns_of(steps))) is not None:
             s_tm1, *numbers, s_t, _ = transitions(chunk)
             rows += zip(s_tm1["x"].tolist(), *numbers, s_t["x"].tolist(), strict=True)
         state = adder.state()

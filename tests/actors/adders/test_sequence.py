@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 
 from raybow.actors.adders.sequence import SequenceAdder
 from raybow.actors.sources.envs.protocol import Steps
+from raybow.actors.sources.protocol import Moves
 from raybow.common.sequences import Sequences, sequence_spec
-from toolbox import config
+from toolbox import config, turns_of
 
 LENGTH, BURN_IN, PERIOD = 6, 1, 2
 
@@ -49,7 +50,9 @@ def cut(lengths, same_step, stack, n_step):
         steps = Steps(
             types, np.float32(actions + 1), ones, {"x": frames}, {"x": finals} if finals.size else None
         )
-        if chunk := adder.add(actions, ones == 0, steps, frames[:, None].astype(np.float32)):
+        if chunk := adder.add(
+            Moves.plain(actions)._replace(memory=np.float32(frames[:, None])), turns_of(steps)
+        ):
             assert len(np.unique(chunk.frames["x"])) == chunk.frame_count
             yield Sequences.of(chunk.spelt_out(sequence_spec(settings)))
         state = adder.state()

@@ -1,0 +1,1 @@
+"""Exploration: policies that wrap the network, and make some of its moves for it."""

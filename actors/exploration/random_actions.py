@@ -1,0 +1,54 @@
+"""Random actions for exploration: which ones, and how long they are held."""
+
+import numpy as np
+
+from raybow.actors.sources.protocol import Turns
+from raybow.common.specs.action_masks import MaskFormat
+
+
+class HeldActions:
+    """A stream holds a random action for a heavy-tailed number of its turns (Dabney et al., 2021)."""
+
+    def __init__(self, masks: MaskFormat, streams: int) -> None:
+        self._masks = masks
+        self._held = np.zeros((streams, *masks.actions.shape), np.int32)
+        self._forced = self._held - 1  # the parts of those that are forced
+        self._turns_left = np.zeros(streams, np.int64)
+
+    def choose(
+        self, rng: np.random.Generator, turns: Turns, chance: np.ndarray | float, longest: np.ndarray | int
+    ) -> np.ndarray:
+        """The forced numbers. With `chance`, a free stream takes one, for `longest` turns at most."""
+        at, rows = turns.streams, len(turns.streams)
+        left, forced = self._turns_left[at], self._forced[at]
+        holding = (left > 0) & ~turns.steps.first & self._masks.allows(turns.legal, self._held[at])
+        starting = ~holding & (rng.random(rows) < chance)
+        left *= holding
+        forced[~holding] = -1
+        if starting.any():
+            self._held[at[starting]] = actions = random_actions(rng, self._masks, turns.legal[starting])
+            forced[starting] = some_parts(rng, actions)
+            left[starting] = np.minimum(rng.zipf(2, rows), longest)[starting]
+        self._turns_left[at], self._forced[at] = left - (holding | starting), forced
+        return forced
+
+
+def random_actions(rng: np.random.Generator, masks: MaskFormat, legal: np.ndarray) -> np.ndarray:
+    """A continuous part takes a bound half of the time, since that moves a system farthest."""
+    numbers = masks.random(rng, legal)
+    if any(continuous := masks.actions.continuous):
+        at_a_bound = continuous & (rng.random(numbers.shape) < 0.5)
+        numbers[at_a_bound] = (masks.actions.bins - 1) * rng.integers(2, size=at_a_bound.sum())
+    return numbers
+
+
+def some_parts(rng: np.random.Generator, actions: np.ndarray) -> np.ndarray:
+    """Keeps from one to all of each action's parts, with a share that is uniform on a log scale.
+
+    Few show what a part does among good others, and many find what lies far from the present policy.
+    """
+    if actions.ndim == 1:
+        return actions
+    rows, parts = actions.shape
+    kept = (parts + 1) ** rng.random((rows, 1))
+    return np.where(rng.permuted(np.tile(np.arange(1, parts + 1), (rows, 1)), axis=1) <= kept, actions, -1)

@@ -1,0 +1,86 @@
+"""The loop between a source and a policy. Training, evaluation, baselines, matches and videos all run it."""
+
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from raybow.actors.policies import Policy
+from raybow.actors.sources.protocol import Moves, Source, Turns
+from raybow.common.measures import EpisodeInfo
+
+_TRIAL_STEPS, _TRIAL_ROWS = 60, 4
+
+
+class Finished(NamedTuple):
+    """K episodes that are over."""
+
+    rows: np.ndarray  # [K]
+    returns: np.ndarray  # [K, seats], with NaN for a seat that took no part
+    lengths: np.ndarray  # [K], in moves
+    failed: np.ndarray  # bool [K]: the simulator failed, so the episode counts as far as it got
+    infos: list[EpisodeInfo]
+
+    def mean_returns(self, seats: np.ndarray | bool = True) -> np.ndarray:
+        """`[K]`, over those of the marked seats that took part. It is 0 if none did."""
+        counted = seats & ~np.isnan(self.returns)
+        return self.returns.sum(axis=1, where=counted) / np.maximum(1, counted.sum(axis=1))
+
+
+class EnvironmentLoop:
+    """Starts a new episode in every row, and keeps the accounts of the episodes."""
+
+    def __init__(self, source: Source, policy: Policy) -> None:
+        self._source, self._policy = source, policy
+        self._free = np.full((source.size, *source.masks.actions.shape), -1, np.int32)
+        self._returns = np.zeros(source.size * source.seats)  # by stream
+        self._took_part = np.zeros(source.size * source.seats, bool)
+        self.lengths = np.zeros(source.size, int)
+        """The moves of each row's episode so far."""
+        self.moves_played, self.env_seconds = 0, 0.0
+        self.turns = self._paid(source.reset())
+
+    def step(self, active: np.ndarray | None = None) -> tuple[Moves, Finished | None]:
+        """Plays the present `turns`. Rows that are not `active` drop out for good."""
+        before = self.turns if active is None else self.turns._replace(asked=self.turns.asked & active)
+        moves = self._policy.act(before, self._free)
+        started = time.monotonic()
+        turns = self._source.step(moves, active)
+        self.env_seconds += time.monotonic() - started
+        went_on = turns.episodes.moved
+        played = before.asked & went_on
+        self.lengths += played
+        self.moves_played += int(np.count_nonzero(played))
+        self.turns = self._paid(turns)
+        failed = ~went_on & (before.asked | (self.lengths > 0))  # A new episode, though the last had no end.
+        over = turns.episodes.ended | failed
+        if active is not None:
+            over &= active
+        return moves, self.finish(over, failed) if over.any() else None
+
+    def finish(self, rows: np.ndarray, failed: np.ndarray | None = None) -> Finished:
+        """Closes the accounts of the marked rows. A caller may do so too, to cut episodes off."""
+        returns, took_part = (x.reshape(len(rows), -1) for x in (self._returns, self._took_part))
+        finished = Finished(
+            np.flatnonzero(rows),
+            np.where(took_part[rows], returns[rows], np.nan),
+            self.lengths[rows],
+            np.zeros(rows.sum(), bool) if failed is None else failed[rows],
+            self._source.envs.episode_infos(rows),
+        )
+        returns[rows] = took_part[rows] = self.lengths[rows] = 0
+        return finished
+
+    def _paid(self, turns: Turns) -> Turns:
+        returns = self._returns[turns.streams] = self._returns[turns.streams] + turns.steps.reward
+        self._took_part[turns.streams] = True
+        return turns._replace(returns=returns)
+
+
+def try_out(source: Source, policy: Policy, seconds: float) -> None:
+    """Plays a few steps in a few rows, so that a faulty rule is refused before a run starts."""
+    loop, deadline = EnvironmentLoop(source, policy), time.monotonic() + seconds
+    for _ in range(_TRIAL_STEPS):
+        loop.step(np.arange(source.size) < _TRIAL_ROWS)
+        if time.monotonic() > deadline:
+            return

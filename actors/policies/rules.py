@@ -1,0 +1,97 @@
+"""Policies that choose for one simulator at a time, from its own observations: a user's rule, for one."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from raybow.actors.sources.envs.faults import describe
+from raybow.actors.sources.protocol import Moves, Source, Turns, Viewpoint
+from raybow.common.errors import UsageError
+from raybow.common.utils import heartbeat
+from raybow.common.utils.user_code import load_object
+
+_OFFERED = ("mask", "info", "agent")
+
+
+class Player(Protocol):
+    """Chooses for one simulator."""
+
+    name: str
+
+    def reset(self) -> None:
+        """Called before each episode."""
+
+    def act(self, viewpoint: Viewpoint) -> Any:
+        """An action in the simulator's own form."""
+
+
+class RulePolicy:
+    """Gives each row a `Player` of its own, and checks their actions."""
+
+    def __init__(self, source: Source, make_player: Callable[[], Player]) -> None:
+        self._source, self._masks = source, source.masks
+        self._players = [make_player() for _ in range(source.size)]
+        self._to_reset = np.ones(source.size, bool)
+
+    def act(self, turns: Turns, forced: np.ndarray) -> Moves:
+        self._to_reset |= turns.episodes.first
+        numbers, exact = np.zeros_like(forced), {}
+        for row in np.flatnonzero(turns.asked).tolist():
+            if self._to_reset[row]:
+                self._players[row].reset()
+            numbers[row], exact[row] = self._ask(row, turns.legal[row, None])
+            heartbeat.beat()
+        self._to_reset &= ~turns.asked
+        return Moves.plain(numbers)._replace(exact=exact if any(self._masks.actions.continuous) else {})
+
+    def _ask(self, row: int, legal: np.ndarray) -> tuple[np.ndarray, Any]:
+        """The nearest numbers, and the action as it came."""
+        player, viewpoint = self._players[row], self._source.viewpoint(row)
+        own, whose = player.act(viewpoint), "" if viewpoint.agent is None else f" of {viewpoint.agent}"
+        if (numbers := viewpoint.actions.encode(own)) is None:
+            raise UsageError(
+                f"{player.name} played {own!r:.80}, but the actions{whose} are: "
+                f"{viewpoint.actions.describe()}."
+            )
+        if (action := viewpoint.widen(own)) is not own:
+            numbers = self._masks.actions.encode(action)
+        if numbers is None or not self._masks.allows(legal, numbers[None])[0]:
+            raise UsageError(
+                f"{player.name} played {own!r:.80}, which the mask{whose} forbids. A rule gets it if it "
+                "takes `mask`."
+            )
+        return numbers, action
+
+
+class Rule:
+    """A user's function or class as a `Player`. What it raises becomes a `UsageError` with its traceback."""
+
+    def __init__(self, reference: str) -> None:
+        self.name = f"The rule {reference}"
+        found = load_object(reference)
+        self._rule = self._call(found) if inspect.isclass(found) else found
+        self._act = self._rule if callable(self._rule) else getattr(self._rule, "act", None)
+        if not callable(self._act):
+            raise UsageError(
+                f"{self.name} must be a function, or a class with __call__ or act, that takes an "
+                "observation and returns an action."
+            )
+        self._wanted = [
+            name for name in _OFFERED if name in list(inspect.signature(self._act).parameters)[1:]
+        ]
+
+    def reset(self) -> None:
+        if hasattr(self._rule, "reset"):
+            self._call(self._rule.reset)
+
+    def act(self, viewpoint: Viewpoint) -> Any:
+        offered = {name: getattr(viewpoint, name) for name in self._wanted}
+        return self._call(self._act, viewpoint.observation, **offered)
+
+    def _call(self, function: Any, *arguments: Any, **keywords: Any) -> Any:
+        try:
+            return function(*arguments, **keywords)
+        except (Exception, SystemExit) as error:
+            raise UsageError(f"{self.name} failed:\n{describe(error)}") from None
