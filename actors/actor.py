@@ -86,6 +86,7 @@ class Actor:
             busy_seconds=time.monotonic() - started - self._sending_seconds,
             env_seconds=loop.env_seconds,
             measures=measures,
+            seat_returns=_seat_returns(episodes) if episodes and self._source.seats > 1 else None,
             processor_seconds=time.process_time() - processor_started,
         )
 
@@ -130,6 +131,10 @@ class Actor:
         if (shard := self._inserter.send(chunk, priorities, self._schedule.actor + self._chunks)) is not None:
             self._inserted[shard] += chunk.size * layout.item.steps
         self._sending_seconds += time.monotonic() - started
+
+
+def _seat_returns(episodes: list[Finished]) -> np.ndarray:
+    return np.nan_to_num(np.concatenate([each.returns[~each.failed] for each in episodes]))
 
 
 def _adder(config: Config, source: Source, layout: Layout) -> Adder:

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from raybow.actors.evaluation.statistics import Interval, Range
 from raybow.common.measures import Measures
 from raybow.common.messages import Arrays, SharedWeights, Snapshot, Weights
@@ -36,7 +38,7 @@ class ActReport(NamedTuple):
     busy_seconds: float  # without the wait for a shard
     env_seconds: float  # the part of that spent in the environments
     measures: Measures | None = None  # of those episodes
-    guide_is_ahead: bool = False
+    seat_returns: np.ndarray | None = None  # [episodes, seats], of those that did not fail
     processor_seconds: float = 0.0
 
 
@@ -69,7 +71,7 @@ class Played(NamedTuple):
             self.measures.merge(more.measures)
         sums = ("returns", "cut_off", "steps", "faults", "errors")
         matches = (
-            Match(a.seats + b.seats, a.returns + b.returns, a.margins + b.margins)
+            Match(a.sides + b.sides, a.returns + b.returns, a.margins + b.margins)
             for a, b in zip(self.matches, more.matches, strict=True)
         )
         return self._replace(

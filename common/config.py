@@ -408,5 +408,13 @@ class Config(Section):
             )
         return self
 
+    def changed(self, changes: dict[str, Any]) -> Self:
+        """With other values for keys such as `game.kind`. They are not checked."""
+        config = self
+        for key, value in changes.items():
+            section, name = key.split(".")
+            config = config.model_copy(update={section: getattr(config, section).model_copy(update={name: value})})
+        return config
+
     def to_dict(self) -> dict[str, Any]:
         return self.model_dump(by_alias=True)

@@ -15,7 +15,7 @@ class Transitions(NamedTuple):
     r_t: Any  # [B], the discounted sum of up to n rewards
     discount_t: Any  # [B], the weight of the value of s_t
     s_t: dict[str, Any]
-    guided: Any = ()  # [B], 1 where the action is to be imitated; only in a run with a guide
+    guided: Any = ()  # [B], as in `Moves`; only in a run with a guide
 
     @classmethod
     def of(cls, sample: Arrays) -> Self:

@@ -63,7 +63,7 @@ class BatchSource:
         for fetcher in self._fetchers:
             fetcher.thread.submit(fetcher.sampler.connect, shards)
 
-    def take(self, progress: int, imitate: bool = False) -> Fetched | None:
+    def take(self, progress: int) -> Fetched | None:
         """The next block, or `None` if no shard gave one."""
         first = self._fetchers[0]
         self._fetchers.rotate(-1)
@@ -71,8 +71,6 @@ class BatchSource:
         fetched = coming.result()
         for fetcher in self._fetchers if self._prefetch and fetched else ():
             fetcher.coming = fetcher.coming or self._request(fetcher, progress)
-        if fetched and not imitate and "guided" in (items := fetched.batches.items):
-            items["guided"] = tf.zeros_like(items["guided"])
         return fetched
 
     def prefetch_targets(self, updates: int) -> None:
@@ -125,9 +123,12 @@ class BatchSource:
         exponent, steps = self._replay.importance_exponent, self._replay.importance_steps
         if steps:
             exponent += (1 - exponent) * min(1, progress / steps)
+        items = {name: x.reshape(*self._shape, *x.shape[1:]) for name, x in sample.chunk.items.items()}
+        if "guided" in items:  # The loss is left only those marks that have not run out.
+            items["guided"] = items["guided"] * (items["guided"] > progress)
         block = Block(
             sample.chunk.frames,
-            {name: x.reshape(*self._shape, *x.shape[1:]) for name, x in sample.chunk.items.items()},
+            items,
             importance_weights(sample.probabilities.reshape(self._shape), exponent),
             self._network.draw_noise(sampler.rng, updates, 2),
         )

@@ -6,16 +6,22 @@ zeros. The values of illegal actions are never trained, and the highest of them 
 
 import tensorflow as tf
 
+from raybow.common.networks.network import Network, Outputs
+from raybow.common.transitions import Transitions
+
 _CANDIDATES = 64
 
 
-def with_unknown_masks_filled(
-    mask_t: tf.Tensor, features_t: tf.Tensor, mask_tm1: tf.Tensor, features_tm1: tf.Tensor
-) -> tf.Tensor:
-    """An empty row of `mask_t` gets the mask of the batch's most similar state, by the last hidden layer.
+def next_masks(network: Network, x: Transitions, outputs_tm1: Outputs, outputs_t: Outputs) -> tf.Tensor | None:
+    """The masks of `x.s_t`. An empty one becomes that of the batch's most similar state.
 
-    The head is linear in that layer, so the target is then close to a value that is being trained.
+    States are compared by the last hidden layer. The head is linear in that layer, so the target is then
+    close to a value that is being trained.
     """
+    mask_tm1, mask_t = network.mask_of(x.s_tm1), network.mask_of(x.s_t)
+    if mask_tm1 is None:
+        return None
+    features_tm1, features_t = outputs_tm1.features, outputs_t.features
     stride = tf.maximum(1, tf.shape(mask_tm1)[0] // _CANDIDATES)
     masks, candidates = mask_tm1[::stride], features_tm1[::stride]
     # The squared distance, less a term that is the same for all candidates.

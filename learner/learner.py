@@ -73,12 +73,9 @@ class Learner:
     def connect(self, shards: Shards) -> None:
         self._batches.connect(shards)
 
-    def learn(self, progress: int, imitate: bool = False) -> LearnReport | None:
-        """Advances the loop by one block. `progress` is the transitions inserted so far.
-
-        With `imitate`, it also learns to play a guide's actions.
-        """
-        block = self._batches.take(progress, imitate)
+    def learn(self, progress: int) -> LearnReport | None:
+        """Advances the loop by one block. `progress` is the transitions inserted so far."""
+        block = self._batches.take(progress)
         if block is None:
             return None
         started, before = time.monotonic(), self._updates

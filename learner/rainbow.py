@@ -4,13 +4,12 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from raybow.common.networks.heads.base import Distribution, Head
+from raybow.common.networks.heads.base import Distribution
 from raybow.common.networks.network import Network, Outputs
 from raybow.common.transitions import Transitions
-from raybow.learner.final_masks import with_unknown_masks_filled
+from raybow.learner.final_masks import next_masks
 from raybow.learner.losses import LOSSES
-from raybow.learner.losses.imitation import imitation_loss
-from raybow.learner.losses.scalar import huber
+from raybow.learner.terms import Fit, further_terms
 
 # Added to every priority, so that a transition that was fitted once is still seen again.
 _PRIORITY_FLOOR = 1e-3
@@ -33,34 +32,20 @@ class Rainbow(NamedTuple):
     def loss(
         self, x: Transitions, weights: tf.Tensor, online_tm1: Outputs, online_t: Outputs, target_t: tf.Tensor
     ) -> Loss:
-        """Of the observations in `x`, it reads only the masks."""
-        online, target = self.online, self.target
-        mask_tm1, mask_t = online.mask_of(x.s_tm1), online.mask_of(x.s_t)
-        if mask_t is not None:
-            mask_t = with_unknown_masks_filled(mask_t, online_t.features, mask_tm1, online_tm1.features)
-        if self.double:  # The online network picks the next action, and the target network values it.
-            a_t = online.readout.choose(online_t.head, mask_t).actions
-            z_t = target.readout.expected(target_t, mask_t, a_t).distribution(target.head)
-        else:
-            z_t = target.readout.choose(target_t, mask_t).expected.distribution(target.head)
+        """Equation 4 of the paper, and then the terms of `terms.py` that apply."""
+        online, target, mask_t = self.online, self.target, next_masks(self.online, x, online_tm1, online_t)
+
+        # Double Q-learning: the online network picks the next action, and the target network values it.
+        picker, outputs = (online, online_t.head) if self.double else (target, target_t)
+        a_t = picker.readout.choose(outputs, mask_t).actions
+        z_t = target.readout.expected(target_t, mask_t, a_t).distribution(target.head)
+        # The n-step target, and the head's divergence from it, which is also the priority.
         targets = z_t._replace(returns=x.r_t[:, None] + x.discount_t[:, None] * z_t.returns)
+        z_tm1 = online.readout.expected(online_tm1.head, online.mask_of(x.s_tm1), x.a_tm1)
+        targets = z_tm1.left_for_the_head(targets)
+        losses, priorities = LOSSES[online.architecture.head](online.head, z_tm1.outputs, targets)
 
-        outputs, shift = online.readout.expected(online_tm1.head, mask_tm1, x.a_tm1)
-        if shift is not None:  # The head learns what the shift leaves of the return.
-            targets = targets._replace(returns=targets.returns - tf.stop_gradient(shift)[:, None])
-        losses, priorities = LOSSES[online.architecture.head](online.head, outputs, targets)
-        if shift is not None:
-            priorities = _error_of_the_shift(online.head, outputs, shift, targets)
-            losses += huber(priorities)
-        if tf.is_tensor(x.guided):
-            values = online.readout.choose(online_tm1.head, mask_tm1, x.a_tm1).legal_values
-            space = online.architecture.spec.actions
-            losses += x.guided * imitation_loss(space, values / online.head.unit(), x.a_tm1)
-        losses *= weights
-        return Loss(tf.reduce_mean(losses), priorities + _PRIORITY_FLOOR, targets, weights, shift)
-
-
-def _error_of_the_shift(head: Head, outputs: tf.Tensor, shift: tf.Tensor, rest: Distribution) -> tf.Tensor:
-    """How far the whole mean is off, in the head's units. Only the shift learns from it."""
-    aim = shift + tf.reduce_sum(rest.returns * rest.probabilities, axis=1) - head.means(outputs)
-    return tf.abs(tf.stop_gradient(aim) - shift) / head.unit()
+        fit = Fit(online, x, online_tm1, z_tm1, targets)
+        for term in further_terms(fit):
+            losses, priorities = term(fit, losses, priorities)
+        return Loss(tf.reduce_mean(weights * losses), priorities + _PRIORITY_FLOOR, targets, weights, z_tm1.shift)

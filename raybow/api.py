@@ -155,7 +155,7 @@ def resume(
             )
         else:
             fit.require_resumable(checkpoint.run["config"], plan.config)
-            counters = Counters(**checkpoint.run["counters"])
+            counters = Counters.stored_in(checkpoint.run)
             change = simulator_change(checkpoint.run, plan, inline=inline)
             if state == "finished" and not change and counters.env_steps >= plan.config.steps:
                 display.tell(f"The run has made its {plan.config.steps:,} steps. Give more --steps to go on.")

@@ -77,6 +77,7 @@ class SequenceAdder:
             self._counts = state["counts"].copy()
             used = {name: x for name, x in state.items() if name != "counts"}
             used.setdefault("learnt", np.ones_like(used["first"]))  # Format 2 has it only in games.
+            used |= {"guided": used["guided"].astype(np.float32)} if self._guided else {}  # and this as bool
             self._ticks = {name: np.resize(x, (self._room, *x.shape[1:])) for name, x in used.items()}
 
     def _append(self, rows: np.ndarray, tick: Arrays) -> None:
@@ -114,6 +115,6 @@ class SequenceAdder:
             r_t=rewards.clip(-agent.reward_clip, agent.reward_clip) if agent.reward_clip else rewards,
             discount_t=np.float32(agent.discount) * window["discount"][ticks[:, 1:], column],
             learnt=learnt.astype(np.int32),
-            guided=window["guided"][outcomes].astype(np.float32) if self._guided else (),
+            guided=window["guided"][outcomes] if self._guided else (),
         )
         return Chunk(frames, {name: x for name, x in items._asdict().items() if len(x)})

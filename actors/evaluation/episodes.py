@@ -42,7 +42,7 @@ class Episodes:
         self.among_rivals = len(source.sides) > 1
         self._agent, self._source, self._opponent = config.agent, source, opponent or network
         # In a team with an opponent, the policy takes one seat at a time.
-        self._sides = source.sides if self.among_rivals or not opponent else np.eye(source.seats, dtype=bool)
+        self.sides = source.sides if self.among_rivals or not opponent else np.eye(source.seats, dtype=bool)
         limit = config.eval.max_episode_steps
         self._limit = USUAL_LIMIT_STEPS * max(1, source.seats // 2) if limit == "auto" else limit
         self._may_probe, self._rounds_at_the_limit = limit == "auto", 0
@@ -61,7 +61,7 @@ class Episodes:
         for weights in rivals:
             self._earlier.load(weights.arrays)
             self.rewind()
-            whole_rounds = count + -count % len(self._sides)
+            whole_rounds = count + -count % len(self.sides)
             matches.append((yield from self._match(whole_rounds, self.network, self._earlier, opening_moves)))
         self._openings += bool(rivals)
         return Played(
@@ -87,10 +87,10 @@ class Episodes:
     ) -> Generator[None, None, list[_Episode]]:
         done: list[_Episode] = []
         while (left := min(count - len(done), self._source.size)) > 0:
-            openings, sides = np.divmod(self._begun + np.arange(self._source.size), len(self._sides))
+            openings, sides = np.divmod(self._begun + np.arange(self._source.size), len(self.sides))
             policy = own
-            if len(self._sides) > 1 and opponent is not own:
-                policy = Lineup(own, opponent, self._sides[sides].ravel())
+            if len(self.sides) > 1 and opponent is not own:
+                policy = Lineup(own, opponent, self.sides[sides].ravel())
             if opening_moves:  # The same opening is played from each side.
                 seeds = np.column_stack([openings, np.full_like(openings, self._openings)])
                 policy = RandomOpening(policy, self._source.masks, seeds, opening_moves)
@@ -107,7 +107,7 @@ class Episodes:
         """
         loop, active = EnvironmentLoop(self._source, policy), np.arange(self._source.size) < count
         limits, episodes = np.full(len(active), self._limit), dict[int, _Episode | None]()
-        self._notes = EpisodeNotes(self._agent, stream=int(self._sides[sides[0]].argmax()))
+        self._notes = EpisodeNotes(self._agent, stream=int(self.sides[sides[0]].argmax()))
         at_the_limit = False
         yield
         while active.any():
@@ -134,7 +134,7 @@ class Episodes:
     def _scored(self, finished: Finished, sides: np.ndarray, *, cut_off: bool) -> dict[int, _Episode | None]:
         """By row. An episode that ended without the side that was to be scored does not count."""
         side = sides[finished.rows]
-        ours, took_part = self._sides[side], ~np.isnan(finished.returns)
+        ours, took_part = self.sides[side], ~np.isnan(finished.returns)
         earned = finished.mean_returns(ours)
         margins = (earned - finished.mean_returns(~ours)) * (took_part & ~ours).any(axis=1)
         counts = (took_part & ours).any(axis=1) | finished.failed | cut_off

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator
 from functools import partial
 from statistics import fmean
 from typing import Any, TypeVar
@@ -12,22 +12,10 @@ from raybow.actors.evaluation import conclusion
 from raybow.actors.evaluation.episodes import Episodes
 from raybow.actors.evaluation.judge import Judge
 from raybow.actors.evaluation.rounds import OutOfTime, Playing, Rounds, Wanted, exactly
-from raybow.actors.players import Players
-from raybow.actors.protocol import (
-    ORDER_SECONDS,
-    Conclusion,
-    EvalReport,
-    EvalTerms,
-    Evaluation,
-    Played,
-)
-from raybow.actors.sources.envs.protocol import BatchedEnv
-from raybow.actors.sources.games.batch import GameList
-from raybow.actors.sources.games.matches import Matches
-from raybow.actors.sources.games.players import Player
+from raybow.actors.policies import Policy
+from raybow.actors.protocol import ORDER_SECONDS, Conclusion, EvalReport, EvalTerms, Evaluation, Played
 from raybow.common.config import Config
 from raybow.common.messages import SharedWeights, Weights, WorkerLost
-from raybow.common.networks.network import Network
 
 Result = TypeVar("Result")
 
@@ -38,24 +26,15 @@ class Evaluator:
     def __init__(
         self,
         config: Config,
-        envs: BatchedEnv,
-        network: Network,
-        opponents: Sequence[Player] = (),
-        baseline: Players | None = None,
-        training_envs: Callable[[], BatchedEnv] | None = None,
+        episodes: Episodes,
+        baseline: Policy | None = None,
+        in_training: Callable[[], Episodes] | None = None,
     ) -> None:
-        """`training_envs` makes those, if `envs` are held out."""
-        self._config, self._envs, self._network = config, envs, network
-        self._baseline, self._training_envs = baseline, training_envs
+        """If `episodes` are on held-out instances, `in_training` gives some on the training's own."""
+        self._config, self._episodes = config, episodes
+        self._baseline, self._in_training = baseline, in_training
         self._baseline_return: float | None = None
-        self._game = (
-            Matches(config, envs, network, opponents)
-            if isinstance(envs, GameList)
-            else Episodes(config, envs, network)
-        )
-        self._rounds = Rounds(
-            max(_LEAST_ROUND, envs.size), len(envs.spec.game.seats) if envs.spec.game else 1
-        )
+        self._rounds = Rounds(max(_LEAST_ROUND, episodes.envs.size), len(episodes.sides))
         self._judge = Judge(config, self._rounds)
         self._errors: list[str] = []  # that have not been reported yet
         self._playing: Generator[None, None, Evaluation | Conclusion]
@@ -98,12 +77,12 @@ class Evaluator:
         return _to_the_end(self._score(seed, purpose, exactly(episodes), self._baseline))
 
     def close(self) -> None:
-        self._envs.close()
+        self._episodes.envs.close()
 
     def _play(self, count: int, **who: Any) -> Playing:
-        self._errors += self._envs.take_faults()  # of a round that was given up
-        played = yield from self._game.play(count, **who)
-        errors = self._envs.take_faults()
+        self._errors += self._episodes.envs.take_faults()  # of a round that was given up
+        played = yield from self._episodes.play(count, **who)
+        errors = self._episodes.envs.take_faults()
         self._errors += errors
         return played._replace(errors=tuple(errors))
 
@@ -111,29 +90,28 @@ class Evaluator:
         self, weights: Weights, terms: EvalTerms, rivals: list[Weights]
     ) -> Generator[None, None, Evaluation]:
         self._rounds.start(terms.seconds)
-        self._network.saver.from_arrays(None, weights.arrays)
+        self._episodes.network.load(weights.arrays)
         play, started = partial(self._play), time.monotonic()
-        if isinstance(self._game, Matches) and self._config.game.kind != "team":
+        if self._episodes.among_rivals:
             # The league says which is best, so no policy is a challenger.
             play, terms = partial(play, rivals=rivals), terms._replace(bar=math.inf)
         if self._baseline is not None and self._baseline_return is None and terms.seconds == math.inf:
-            played = yield from self._judge.look(partial(self._play, players=self._baseline))
+            played = yield from self._judge.look(partial(self._play, player=self._baseline))
             self._baseline_return = fmean(played.returns)
         verdict = yield from self._judge.judge(play, terms)
         return Evaluation(weights, verdict, self._baseline_return, time.monotonic() - started)
 
     def _conclude(self, weights: Weights, terms: EvalTerms) -> Generator[None, None, Conclusion]:
         self._rounds.start(terms.seconds)
-        self._network.saver.from_arrays(None, weights.arrays)
+        self._episodes.network.load(weights.arrays)
         count, seed = self._config.eval.episodes, self._config.seed
         wanted = conclusion.precisely(self._rounds, terms.env_steps) if count == "auto" else exactly(count)
         purpose, in_training = f"conclusion at step {terms.env_steps}", None
-        sides = 1 + (self._baseline is not None) + (self._training_envs is not None)
-        played, theirs = yield from self._score(seed, purpose, wanted, self._baseline, time_share=1 / sides)
-        if self._training_envs is not None and isinstance(self._game, Episodes):
-            self._envs.close()  # A simulator may allow only so many instances.
-            self._envs = self._training_envs()
-            self._game = Episodes(self._config, self._envs, self._network)
+        parts = 1 + (self._baseline is not None) + (self._in_training is not None)
+        played, theirs = yield from self._score(seed, purpose, wanted, self._baseline, time_share=1 / parts)
+        if self._in_training is not None:
+            self.close()  # A simulator may allow only so many instances.
+            self._episodes = self._in_training()
             with contextlib.suppress(OutOfTime):
                 again, _ = yield from self._score(seed, purpose, exactly(len(played.returns)), None)
                 in_training = conclusion.figure(again, terms.seen_in_training)
@@ -141,20 +119,21 @@ class Evaluator:
         return Conclusion(conclusion.figure(played, terms.seen), baseline, in_training)
 
     def _score(
-        self, seed: int, purpose: str, wanted: Wanted, baseline: Players | None, time_share: float = 1.0
+        self, seed: int, purpose: str, wanted: Wanted, baseline: Policy | None, time_share: float = 1.0
     ) -> Generator[None, None, tuple[Played, Played | None]]:
         """The episodes of the network, and those of the baseline if there is one and the time allows."""
-        if isinstance(self._game, Matches):
-            return (yield from self._rounds.play(self._play, wanted)), None
-        side = partial(
-            conclusion.SeededPlay, envs=self._envs, seed=seed, purpose=purpose, paired=bool(baseline)
-        )
-        own = side(self._play)
+
+        def seeded(player: Policy | None) -> conclusion.SeededPlay:
+            self._episodes.rewind()
+            play, envs = partial(self._play, player=player), self._episodes.envs
+            return conclusion.SeededPlay(play, envs, seed, purpose, paired=baseline is not None)
+
+        own = seeded(None)
         played = yield from self._rounds.play(own, wanted, time_share)
         if baseline is not None:
             with contextlib.suppress(OutOfTime):
-                theirs = side(partial(self._play, players=baseline))
-                return played, (yield from self._rounds.play(theirs, own.same_counts(), time_share=None))
+                theirs = self._rounds.play(seeded(baseline), own.same_counts(), time_share=None)
+                return played, (yield from theirs)
         return played, None
 
 

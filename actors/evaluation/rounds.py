@@ -27,8 +27,8 @@ def exactly(count: int) -> Wanted:
 class Rounds:
     """Only whole rounds count, since the episodes that end first are no fair sample."""
 
-    def __init__(self, width: int, seats: int = 1) -> None:
-        self._width, self._unit = width, max(2, seats)
+    def __init__(self, width: int, sides: int = 1) -> None:
+        self._width, self._unit = width, max(2, sides)
         self._end = self._deadline = self._seconds_per_episode = math.inf
         self.episodes = 0
         """Since the last `start`."""

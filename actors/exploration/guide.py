@@ -20,6 +20,9 @@ _WHOLE_EPISODE = 2**62
 _CLEAR_LEAD = 0.5
 # Without a clear lead, the shares above shrink by this factor, which is enough to keep comparing the two.
 _WHEN_LEVEL = 0.1
+# A move is imitated until the run is this much longer, and so many steps more. So once the agent has caught
+# up, the replay's old moves soon stop holding it to the guide.
+_IMITATION_GROWTH, _IMITATION_STEPS = 1.5, 2_000
 
 
 class Guide:
@@ -54,7 +57,8 @@ class Guide:
         leading = turns.asked & (self._lengths[at] < self._leads_for[at])
         if (leading | turns.episodes.first).any():  # The guide must hear of each new episode.
             forced[leading] = self._guide.act(turns._replace(asked=leading), forced).actions[leading]
-        return self._inner.act(turns, forced)._replace(guided=leading & (not self._level))
+        until = min(self._last_step, _IMITATION_GROWTH * self._schedule.progress + _IMITATION_STEPS)
+        return self._inner.act(turns, forced)._replace(guided=leading * np.float32(until * (not self._level)))
 
     def state(self) -> Arrays:
         return {name: np.array(values, float) for name, values in self._latest.items()}

@@ -32,15 +32,15 @@ class Moves(NamedTuple):
     actions: np.ndarray  # int32 [N, *actions.shape], by number
     explored: np.ndarray  # bool [N], not the action that the network holds best
     learnt: np.ndarray  # bool [N], to be learnt from
-    guided: np.ndarray  # bool [N], to be imitated
+    guided: np.ndarray  # float32 [N], the run's progress until which the move is imitated; mostly 0
     memory: np.ndarray  # [N, network.memory], the recurrent state after the move
     exact: Mapping[int, Any] = {}  # by row, continuous actions that need not be one of the bins
     predicted: Callable[[], np.ndarray] | None = None  # gives [2, N, atoms]: returns, and their probabilities
 
     @classmethod
     def plain(cls, actions: np.ndarray, memory: int = 0) -> Self:
-        no = np.zeros(len(actions), bool)
-        return cls(actions.astype(np.int32), no, ~no, no, np.zeros((len(no), memory), np.float32))
+        no, state = np.zeros(len(actions), bool), np.zeros((len(actions), memory), np.float32)
+        return cls(actions.astype(np.int32), no, ~no, no.astype(np.float32), state)
 
     @classmethod
     def none(cls, source: "Source", memory: int) -> Self:

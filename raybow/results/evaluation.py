@@ -10,9 +10,13 @@ from typing import Any
 import numpy as np
 
 from raybow.actors.evaluation import conclusion
+from raybow.actors.evaluation.episodes import USUAL_LIMIT_STEPS
+from raybow.actors.evaluation.evaluator import Evaluator
 from raybow.actors.evaluation.statistics import carried_over
 from raybow.actors.protocol import Baseline, Match
+from raybow.actors.sources.envs.camera import Camera
 from raybow.actors.sources.envs.make import make_batch
+from raybow.actors.sources.make import make_source
 from raybow.common.config import Config
 from raybow.common.errors import UsageError
 from raybow.common.redaction import masked
@@ -22,9 +26,10 @@ from raybow.common.utils.user_code import absolute_reference
 from raybow.results.atari_scores import human_normalised
 from raybow.results.loading import Which, build_network
 from raybow.results.output import local_path
-from raybow.results.players import players_for, solo_players
+from raybow.results.players import episodes_of, policy_of
+from raybow.results.video import Film
 from raybow.settings.environment import held_out, require_same_spec, surveyed
-from raybow.settings.games import require_no_game_keys
+from raybow.settings.games import sides_of
 from raybow.settings.keys import Settings, flatten, to_config
 from raybow.settings.players import absolute_player, read_player
 from raybow.settings.resolve import Env, override, source_of
@@ -58,10 +63,11 @@ class Score:
     opponent: str | None = None
     """In a game. The rest is only for one of rivals."""
     wins: int | None = None
-    """The episodes in which the policy's seat earned more than the mean of the others."""
+    """The episodes in which the policy's side earned more than the mean of the others."""
     draws: int | None = None
     losses: int | None = None
     seats: dict[str, SeatScore] | None = None
+    """By seat, or by the seats of a side, as in `north and south`."""
     rating: float | None = None
     """In Elo points above the run's first evaluated policy, as it was rated in training."""
     baseline: Baseline | None = None
@@ -114,40 +120,31 @@ def evaluate(
         name and absolute_player(name) for name in (config.eval.opponent, config.eval.baseline)
     )
     # Before the simulator can change the working directory.
-    film_path, torso = None if video is None else local_path(video), torso and absolute_reference(torso)
+    film, torso = None if video is None else Film(local_path(video)), torso and absolute_reference(torso)
     spec, together = stored.architecture.spec, config.actors.envs_per_actor > 1
     source = held_out(source_of(config.env.id, config.env, env), config)
     source, found = surveyed(source, config, spec, in_pairs=together, apart=False)
     require_same_spec(spec, found.spec, f"the policy in {run.location}")
-    if spec.game is None:
-        require_no_game_keys(config)
-    other, rival = (
-        read_player("eval.opponent", against, found.spec),
-        read_player("eval.baseline", to_beat, found.spec),
-    )
-    rules = config.eval.model_copy(update={"episodes": episodes})
-    count = 1 if found.sharing else rules.width(config.actors.envs_per_actor)
-    seeds = seeding.env_seeds(seed, _PURPOSE, count=count)
+    config = config.changed({"game.sides": sides_of(found, config)})
+    other = read_player("eval.opponent", against, found.spec)
+    rival = read_player("eval.baseline", to_beat, found.spec)
+    width = config.changed({"eval.episodes": episodes}).eval.width(config.actors.envs_per_actor)
+    seeds = seeding.env_seeds(seed, _PURPOSE, count=1 if found.sharing else width)
 
-    with source.directory_kept(), contextlib.ExitStack() as stack:
-        if film_path is not None:
-            from raybow.results.video import Film
-
-            film = stack.enter_context(Film(source, seeds[0], film_path))
-        network = build_network(stored, torso)
-        from raybow.actors.evaluation.evaluator import Evaluator
-        from raybow.common.policy import Policy
-
-        if film_path is not None:
-            film.shoot(Policy(network), rules.max_episode_steps, spec, players_for(other, spec, seeds[:1]))
-    with (
-        source.directory_kept(),
-        contextlib.closing(make_batch(source, spec, seeds, 0, config.actors.threads)) as envs,
-    ):
-        evaluator = Evaluator(
-            config, envs, network, players_for(other, spec, seeds), solo_players(rival, envs, seed)
-        )
-        played, theirs = evaluator.score(episodes, seed, _PURPOSE)
+    with source.directory_kept():
+        if film is not None:
+            camera = Camera(source, spec, seeds[0])
+            with contextlib.closing(camera.envs):
+                filmed, network = make_source(camera.envs, config), build_network(stored, torso)
+                film.shoot(camera, episodes_of(_unprobed(config), filmed, network, other, seed).play(1))
+        else:
+            network = build_network(stored, torso)
+        with contextlib.closing(make_batch(source, spec, seeds, 0, config.actors.threads)) as envs:
+            streams = make_source(envs, config)
+            games = episodes_of(config, streams, network, other, seed)
+            played, theirs = Evaluator(config, games, policy_of(rival, streams, seed)).score(
+                episodes, seed, _PURPOSE
+            )
     same = (config.env, config.eval.env_kwargs) == (trained.env, trained.eval.env_kwargs)
     seen = stored.returns_seen if same else carried_over(stored.returns_seen, played.returns)
     figure = conclusion.figure(played, seen)
@@ -163,15 +160,26 @@ def evaluate(
         info=figure.info or None,
         info_sum=figure.info_sum or None,
     )
-    return _with_match(score, played.matches[0], spec, stored.rating) if played.matches else score
+    if not played.matches:
+        return score
+    return _with_match(score, played.matches[0], _side_names(spec, streams.sides), stored.rating)
 
 
-def _with_match(score: Score, match: Match, spec: EnvSpec, rating: float | None) -> Score:
-    assert spec.game is not None
+def _unprobed(config: Config) -> Config:
+    """A film shows one episode, so the search for a longer limit must not play it again."""
+    limit = config.eval.max_episode_steps
+    return config.changed({"eval.max_episode_steps": USUAL_LIMIT_STEPS if limit == "auto" else limit})
+
+
+def _side_names(spec: EnvSpec, sides: np.ndarray) -> list[str]:
+    return [" and ".join(np.compress(side, spec.seating().game.names)) for side in sides]
+
+
+def _with_match(score: Score, match: Match, names: list[str], rating: float | None) -> Score:
     seats = {}
-    for seat in sorted(set(match.seats)):
-        own = Match(*(np.compress(np.equal(match.seats, seat), column).tolist() for column in match))
-        seats[spec.game.seats[seat].name] = SeatScore(fmean(own.returns), *own.tally())
+    for side in sorted(set(match.sides)):
+        own = Match(*(np.compress(np.equal(match.sides, side), column).tolist() for column in match))
+        seats[names[side]] = SeatScore(fmean(own.returns), *own.tally())
     wins, draws, losses = match.tally()
     return replace(score, wins=wins, draws=draws, losses=losses, seats=seats, rating=rating)
 
@@ -188,5 +196,5 @@ def _changed(config: Config, env: Env | None, overrides: Settings) -> Config:
         if "env.kwargs" in overrides
         else {k: v for k, v in config.eval.env_kwargs.items() if k not in asked}
     )
-    config = config.model_copy(update={"eval": config.eval.model_copy(update={"env_kwargs": kept})})
+    config = config.changed({"eval.env_kwargs": kept})
     return to_config(override(flatten(config.to_dict()), overrides | named))

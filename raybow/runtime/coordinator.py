@@ -10,6 +10,7 @@ from raybow.common.utils.memory import size_text
 from raybow.learner.protocol import LearnerRole, LearnReport
 from raybow.replay.protocol import ShardRole, ShardStats
 from raybow.runtime.checkpointer import Checkpointer
+from raybow.runtime.corrections import Corrections
 from raybow.runtime.flow.control import Act, FlowControl, Learn, Order
 from raybow.runtime.flow.evaluations import Evaluate
 from raybow.runtime.league import League
@@ -28,8 +29,9 @@ class Coordinator:
         metrics: MetricsRecorder,
         checkpointer: Checkpointer,
         league: League | None,
+        corrections: Corrections | None,
     ) -> None:
-        self._league = league
+        self._league, self._corrections = league, corrections
         flow.evaluations.bar = checkpointer.score_to_beat
         flow.past = league.past if league else ()
         self._flow = flow
@@ -63,10 +65,7 @@ class Coordinator:
             actor = supervisor.actors[order.actor]
             supervisor.call(actor, ActorRole.act, order.order, then=partial(self._acted, actor, order))
         elif isinstance(order, Learn):
-            imitate = self._metrics.counters.guide_is_ahead
-            supervisor.call(
-                supervisor.learner, LearnerRole.learn, order.progress, imitate, then=self._learned
-            )
+            supervisor.call(supervisor.learner, LearnerRole.learn, order.progress, then=self._learned)
         else:
             evaluate = partial(supervisor.call, supervisor.evaluator, then=partial(self._evaluated, order))
             if order.begun:
@@ -96,6 +95,8 @@ class Coordinator:
         actor.count_order()
         self._metrics.acted(report, len(flow.actors.states), flow.updates)
         self._metrics.faulted(actor, report.faults)
+        if self._corrections:
+            self._corrections.note(report.seat_returns)
         if warming_up and not flow.limiter.missing:
             self._metrics.report_training("warmup")
 

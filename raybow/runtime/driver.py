@@ -16,6 +16,7 @@ from raybow.runtime.backend import Backend
 from raybow.runtime.checkpointer import Checkpointer
 from raybow.runtime.clock import Clock
 from raybow.runtime.coordinator import Coordinator
+from raybow.runtime.corrections import Corrections
 from raybow.runtime.flow.actors import ActorPool
 from raybow.runtime.flow.control import FlowControl
 from raybow.runtime.league import League
@@ -49,6 +50,8 @@ class Driver:
         interrupted: Callable[[], bool],
         satisfied: Callable[[], bool],
         league: League | None = None,
+        corrections: Corrections | None = None,
+        running_since: float | None = None,
     ) -> None:
         """`interrupted` stops the run at once. `satisfied` ends its training, as `stop.seconds` does."""
         self._config = config
@@ -66,9 +69,10 @@ class Driver:
         )
         self._startup = Startup(config, backend, clock, self._flow, metrics, checkpointer)
         self._supervisor = self._startup.supervisor
-        self._coordinator = Coordinator(self._flow, self._supervisor, metrics, checkpointer, league)
+        self._coordinator = Coordinator(self._flow, self._supervisor, metrics, checkpointer, league, corrections)
         self._beat_at = self._checkpoint_at = self._progress_at = clock.now()
-        self._running_since: float | None = None
+        self.running_since = running_since
+        """When training began, by which `stop.seconds` counts."""
         self._progress: tuple[int, ...] = ()
         self._writing: Future[bool] | None = None  # the latest checkpoint
         self._failed = False
@@ -114,18 +118,18 @@ class Driver:
         return self._interrupted() or self._flow.evaluations.target_reached
 
     def _seconds_left(self) -> float:
-        limit, since = self._config.stop.seconds, self._running_since
+        limit, since = self._config.stop.seconds, self.running_since
         return math.inf if limit is None or since is None else since + limit - self._clock.now()
 
     def _had_enough(self) -> bool:
         expected = _END_SECONDS + _END_EVALUATIONS * self._flow.evaluations.latest_seconds
         reserve = min(expected, _END_SHARE * (self._config.stop.seconds or 0))
-        return self._running_since is not None and (self._satisfied() or self._seconds_left() <= reserve)
+        return self.running_since is not None and (self._satisfied() or self._seconds_left() <= reserve)
 
     def _train(self) -> None:
         while not self._stopping() and not self._had_enough() and not self._flow.trained:
-            if self._flow.running and self._running_since is None:
-                self._running_since = self._clock.now()
+            if self._flow.running and self.running_since is None:
+                self.running_since = self._clock.now()
                 self._metrics.start_measuring()
             self._step(train=True)
             self._require_progress()

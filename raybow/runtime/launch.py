@@ -13,6 +13,7 @@ from raybow.results.figures import last_words
 from raybow.runtime.backend import Backend, InlineBackend
 from raybow.runtime.checkpointer import LEAGUE, Checkpointer
 from raybow.runtime.clock import Clock
+from raybow.runtime.corrections import Corrections
 from raybow.runtime.driver import Driver
 from raybow.runtime.league import League
 from raybow.runtime.ray.session import is_cluster, ray_session
@@ -44,8 +45,7 @@ def launch(
     """
     config, clock = plan.config, Clock()
     stored = checkpoints.newest.run if checkpoints.newest else {}
-    counters = Counters(**stored.get("counters", {}))
-    counters.lives = dict(counters.lives)
+    counters = Counters.stored_in(stored)
     if simulator_changed:
         counters.simulator_changes += 1
         counters.train_range = counters.eval_range = None
@@ -95,42 +95,58 @@ def launch(
         directory.log(f"The run has {state}." + (f" {error}" if error else ""))
         show(metrics.status() | {"state": state, "error": error, "waiting": None, "stopping": False})
 
+    def drive(plan: Plan, *, changed: bool, since: float | None = None) -> bool:
+        """Returns whether the run came to its end. `changed`: the stored scores no longer hold."""
+        with _backend(plan, directory, tell, address, inline) as backend:
+            policies = PolicyWriter(directory, plan.architecture, metrics.returns_seen)
+            if changed:  # In case the time runs out before the best is judged again.
+                policies.best_score = None
+            league, corrections = _league(plan, backend, checkpoints), Corrections(plan)
+            checkpointer = Checkpointer(
+                plan,
+                checkpoints,
+                policies,
+                warm_start,
+                tell,
+                background=not inline,
+                league=league,
+                simulator_changes=counters.simulator_changes,
+            )
+            driver = Driver(
+                plan.config,
+                backend,
+                clock,
+                directory,
+                metrics,
+                checkpointer,
+                credit=_credit(checkpoints, plan, counters),
+                show=beat,
+                interrupted=lambda: interrupted() or bool(corrections.changes),
+                satisfied=lambda: listener.satisfied,
+                league=league,
+                corrections=corrections,
+                running_since=since,
+            )
+            finished = driver.run()
+            status.update(driver.status())
+        if finished or interrupted():
+            return finished
+        plan, note = corrections.corrected()
+        tell(note)
+        directory.write_config(plan.config)
+        counters.eval_range, counters.target_tests = None, 0
+        return drive(plan, changed=True, since=driver.running_since)
+
+    def interrupted() -> bool:
+        return signals.received() or listener.error is not None
+
     with StopSignals(progress.close) as signals, contextlib.closing(progress):
         undo = directory.undo_point()
         try:
             directory.write_config(config)
             directory.rewind_metrics(stored.get("metrics_bytes", 0))
             show({})
-            with _backend(plan, directory, tell, address, inline) as backend:
-                policies = PolicyWriter(directory, plan.architecture, metrics.returns_seen)
-                if simulator_changed:  # In case the time runs out before it is judged again.
-                    policies.best_score = None
-                league = _league(plan, backend, checkpoints)
-                checkpointer = Checkpointer(
-                    plan,
-                    checkpoints,
-                    policies,
-                    warm_start,
-                    tell,
-                    background=not inline,
-                    league=league,
-                    simulator_changes=counters.simulator_changes,
-                )
-                driver = Driver(
-                    config,
-                    backend,
-                    clock,
-                    directory,
-                    metrics,
-                    checkpointer,
-                    credit=0.0 if simulator_changed else _credit(stored, plan),
-                    show=beat,
-                    interrupted=lambda: signals.received() or listener.error is not None,
-                    satisfied=lambda: listener.satisfied,
-                    league=league,
-                )
-                finished = driver.run()
-                status |= driver.status()
+            finished = drive(plan, changed=simulator_changed)
         except Exception as error:
             with contextlib.suppress(RaybowError):
                 if isinstance(error, UsageError) and status["state"] == "starting":
@@ -156,18 +172,21 @@ def launch(
 
 
 def _league(plan: Plan, backend: Backend, checkpoints: Checkpoints) -> League | None:
-    if plan.spec.game is None or plan.config.game.kind == "team":
+    game, config = plan.spec.game, plan.config
+    if (sides := len(game.sides(config.game.kind, config.game.sides)) if game else 1) == 1:
         return None
     stored = checkpoints.newest.part(LEAGUE) if checkpoints.newest else None
-    return League(backend.share, len(plan.spec.game.seats), plan.config.eval.opponent, stored)
+    return League(backend.share, sides, config.eval.opponent, stored)
 
 
-def _credit(stored: dict[str, Any], plan: Plan) -> float:
-    """The limiter's credit counts samples, so it does not carry over to another ratio."""
-    same = (
-        stored and stored["config"]["replay"]["samples_per_insert"] == plan.config.replay.samples_per_insert
-    )
-    return stored["credit"] if same else 0.0
+def _credit(checkpoints: Checkpoints, plan: Plan, counters: Counters) -> float:
+    """The limiter's credit counts samples, so it carries over neither to another ratio nor to a new replay."""
+    if checkpoints.newest is None:
+        return 0.0
+    stored = checkpoints.newest.run
+    same_ratio = stored["config"]["replay"]["samples_per_insert"] == plan.config.replay.samples_per_insert
+    same_replay = Counters.stored_in(stored).simulator_changes == counters.simulator_changes
+    return stored["credit"] if same_ratio and same_replay else 0.0
 
 
 @contextlib.contextmanager

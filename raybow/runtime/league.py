@@ -27,11 +27,11 @@ class League:
     def __init__(
         self,
         share: Callable[[Weights], SharedWeights],
-        seats: int,
+        sides: int,
         opponent: str | None,
         stored: Snapshot | None,
     ) -> None:
-        self._share, self._seats, self._opponent = share, seats, opponent
+        self._share, self._sides, self._opponent = share, sides, opponent
         self._members: list[_Member] = []  # oldest first
         self._best = self._admitted = 0
         if stored is not None:
@@ -95,8 +95,8 @@ class League:
         return self._members[self._best : self._best + 1] + other
 
     def _upper_bound(self, values: Sequence[float], standard_errors: float) -> float:
-        """Of the mean. Whole rounds of the seats give the error, so a seat's advantage is not in it."""
-        size = self._seats if len(values) >= 2 * self._seats else 1
+        """Of the mean. Whole rounds of the sides give the error, so a side's advantage is not in it."""
+        size = self._sides if len(values) >= 2 * self._sides else 1
         rounds = np.reshape(values[: len(values) // size * size], (-1, size)).mean(axis=1)
         error = rounds.std(ddof=1) / math.sqrt(len(rounds)) if len(rounds) > 1 else math.inf
         return float(rounds.mean() + standard_errors * error + 1e-9)

@@ -34,8 +34,9 @@ def surveyed(
         unmasked = not stored.masked and stored.mask_name == MASK
         source = dataclasses.replace(source, mask=stored.mask_name, ignore=source.ignore + (MASK,) * unmasked)
     options: dict[str, Any] = {"in_pairs": in_pairs, "episodes": config.network.memory > 0}
-    options["game"] = stored is None
-    options["seconds"] = math.inf if not timed else MEASURE_SECONDS if stored is None else 0
+    # A stored game needs long random play only if its sides are still in doubt.
+    options["game"] = new = stored is None or (stored.game is not None and config.game.sides is None)
+    options["seconds"] = math.inf if not timed else MEASURE_SECONDS if new else 0
     if apart:
         from raybow.actors.sources.envs.survey_process import survey_apart
 

@@ -20,7 +20,6 @@ SHAPING_KEYS = (
     *("network.torso", "agent.v_min", "agent.v_max", "agent.action_bins"),
     *("agent.discount", "agent.n_step", "agent.reward_clip", "replay.priority_exponent"),
     *("agent.sequence_steps", "agent.burn_in_steps", "agent.sequence_period_steps"),
-    "game.kind",
 )
 
 
@@ -38,7 +37,8 @@ def require_memory(config: Config, needed: int) -> None:
 def require_resumable(stored: dict, config: Config) -> None:
     """`stored` is the config that the checkpoint was made with."""
     before, now = (flatten(each.to_dict()) for each in (to_config(migrated_settings(stored)), config))
-    for key in SHAPING_KEYS:
+    minimax = "minimax" in (before["game.kind"], now["game.kind"])  # Its transitions are of another kind.
+    for key in SHAPING_KEYS + ("game.kind",) * minimax:
         moved_file = key == "network.torso" and ":" in before[key] and ":" in now[key]
         if before[key] != now[key] and not moved_file:
             raise UsageError(

@@ -7,7 +7,6 @@ from raybow.actors.sources.games.watch import Sides, kind_shown, sides_shown
 from raybow.common.config import Config
 from raybow.common.errors import UsageError
 from raybow.common.networks.architecture import natural_torso
-from raybow.common.specs.game import Game
 from raybow.settings.keys import FIELDS, Settings
 from raybow.settings.players import absolute_player
 from raybow.settings.presets import GAMES, LARGE_MINIMAX, MINIMAX, SIMULTANEOUS, SPARSE_TEAM
@@ -24,8 +23,8 @@ _KINDS = {
 
 def game_settings(found: Survey, draft: Config) -> tuple[Settings, list[str]]:
     """Those that are left to raybow, and a note on them."""
+    sides = sides_of(found, draft)
     if (game := found.spec.game) is None or found.game is None:
-        require_no_game_keys(draft)
         return {}, []
     remembers = bool(draft.network.memory) or draft.env.frame_stack > 1
     kind, notes = draft.game.kind, []
@@ -42,7 +41,6 @@ def game_settings(found: Survey, draft: Config) -> tuple[Settings, list[str]]:
         )
     opponent = draft.eval.opponent or _USUAL_OPPONENTS[kind]
     guessed = found.game.is_guessed if draft.game.kind == "auto" else draft.game.guessed
-    sides = sides_of(found, draft)
     notes += [f"Its sides are {_sides_text(sides)} (game.sides)."] if sides and kind != "team" else []
     decided = {"game.kind": kind, "game.guessed": guessed, "game.sides": sides}
     return decided | {"eval.opponent": absolute_player(opponent)}, notes
@@ -50,7 +48,8 @@ def game_settings(found: Survey, draft: Config) -> tuple[Settings, list[str]]:
 
 def sides_of(found: Survey, config: Config) -> Sides | None:
     """Those that are given, or else those that random play has shown."""
-    assert found.spec.game is not None and found.game is not None
+    if found.spec.game is None or found.game is None:
+        return _require_no_game_keys(config)
     if (sides := config.game.sides) is None:
         return found.game.sides
     names, named = found.spec.game.names, [name for side in sides for name in side]
@@ -62,18 +61,17 @@ def sides_of(found: Survey, config: Config) -> Sides | None:
     return sides
 
 
-def corrections(config: Config, game: Game, returns: np.ndarray) -> tuple[Settings, str]:
-    """What training's `[episodes, seats]` show to be wrong in the guesses of the start, and a note on it."""
+def corrections(config: Config, seats: list[str], returns: np.ndarray) -> Settings:
+    """What training's `[episodes, seats]` show to be wrong in the guesses of the start."""
     kind = (config.game.guessed and kind_shown(returns)) or config.game.kind
     changes: Settings = {}
     if kind != config.game.kind:
         changes = {"game.kind": kind, "game.guessed": kind == "team"}
         if config.eval.opponent == _USUAL_OPPONENTS[config.game.kind]:
             changes["eval.opponent"] = _USUAL_OPPONENTS[kind]
-    if kind != "team" and config.game.sides is None and (sides := sides_shown(game.names, returns, returns)):
+    if kind != "team" and config.game.sides is None and (sides := sides_shown(seats, returns, returns)):
         changes["game.sides"] = sides
-    words = ", ".join(f"{key}={value}" for key, value in changes.items() if key != "game.guessed")
-    return changes, f"The rewards show what random play did not, so the run goes on with {words}."
+    return changes
 
 
 def _sides_text(sides: Sides) -> str:
@@ -119,7 +117,7 @@ def _for_many_seats(seats: int, longest_episode: int, held_back: int) -> Setting
     }
 
 
-def require_no_game_keys(config: Config) -> None:
+def _require_no_game_keys(config: Config) -> None:
     keys = {"eval.opponent": config.eval.opponent, "game.kind": config.game.kind != "auto"}
     for key, given in (keys | {"game.sides": config.game.sides}).items():
         if given:

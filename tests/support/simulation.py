@@ -190,7 +190,7 @@ class Learner(Process):
 
     policy_weights = published_weights
 
-    def learn(self, progress, imitate):
+    def learn(self, progress):
         if not any(shard.received and not shard.dead for shard in self.shards.values()):
             return None
         config = self.world.config

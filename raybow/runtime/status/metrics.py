@@ -1,9 +1,10 @@
 """A run's counters, and the status and metrics that are made of them."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from statistics import fmean
-from typing import Any
+from typing import Any, Self
 
 from raybow.actors.evaluation.statistics import Range, carried_over, widened
 from raybow.actors.protocol import ActReport, Conclusion, Evaluation, Figure, Played
@@ -42,8 +43,14 @@ class Counters:
     simulator_changes: int = 0  # between commands
     rating: float | None = None
     baseline_return: float | None = None
-    guide_is_ahead: bool = False  # by the latest actor's report
     lives: dict[str, int] = field(default_factory=dict)  # how many incarnations each worker has had
+
+    @classmethod
+    def stored_in(cls, run: dict[str, Any]) -> Self:
+        """From a checkpoint's `run`. Format 2 has a counter that is no longer kept."""
+        stored = copy.deepcopy(run.get("counters", {}))
+        stored.pop("guide_is_ahead", None)
+        return cls(**stored)
 
 
 class MetricsRecorder:
@@ -101,7 +108,6 @@ class MetricsRecorder:
         self.counters.env_steps += report.steps
         self.counters.inserted += sum(report.inserted.values())
         self.counters.episodes += len(report.returns)
-        self.counters.guide_is_ahead = report.guide_is_ahead
         self.counters.train_range = widened(self.counters.train_range, report.returns)
         self._return_sum += sum(report.returns)
         self._return_count += len(report.returns)
