@@ -413,7 +413,9 @@ class Config(Section):
         config = self
         for key, value in changes.items():
             section, name = key.split(".")
-            config = config.model_copy(update={section: getattr(config, section).model_copy(update={name: value})})
+            config = config.model_copy(
+                update={section: getattr(config, section).model_copy(update={name: value})}
+            )
         return config
 
     def to_dict(self) -> dict[str, Any]:

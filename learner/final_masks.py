@@ -12,7 +12,9 @@ from raybow.common.transitions import Transitions
 _CANDIDATES = 64
 
 
-def next_masks(network: Network, x: Transitions, outputs_tm1: Outputs, outputs_t: Outputs) -> tf.Tensor | None:
+def next_masks(
+    network: Network, x: Transitions, outputs_tm1: Outputs, outputs_t: Outputs
+) -> tf.Tensor | None:
     """The masks of `x.s_t`. An empty one becomes that of the batch's most similar state.
 
     States are compared by the last hidden layer. The head is linear in that layer, so the target is then

@@ -48,4 +48,6 @@ class Rainbow(NamedTuple):
         fit = Fit(online, x, online_tm1, z_tm1, targets)
         for term in further_terms(fit):
             losses, priorities = term(fit, losses, priorities)
-        return Loss(tf.reduce_mean(weights * losses), priorities + _PRIORITY_FLOOR, targets, weights, z_tm1.shift)
+        return Loss(
+            tf.reduce_mean(weights * losses), priorities + _PRIORITY_FLOOR, targets, weights, z_tm1.shift
+        )

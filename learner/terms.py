@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from raybow.common.networks.heads.base import Distribution
 from raybow.common.networks.network import Network, Outputs
-from raybow.common.networks.readouts.base import Expected
+from raybow.common.networks.readouts.base import Return
 from raybow.common.transitions import Transitions
 from raybow.learner.losses.scalar import huber
 
@@ -23,7 +23,7 @@ class Fit(NamedTuple):
     online: Network
     x: Transitions
     online_tm1: Outputs
-    z_tm1: Expected  # for the actions that were taken
+    z_tm1: Return  # for the actions that were taken
     targets: Distribution  # of the head
 
 

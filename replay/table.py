@@ -24,7 +24,7 @@ class Table(tf.Module):
     """
 
     def __init__(self, tensor_spec: Any, capacity: int, scope: str = "Table", *, zeroed: bool = True) -> None:
-        """Unless it is `zeroed`, a row holds anything until it is written, and takes memory only from then."""
+        """Without `zeroed`, a row holds anything, and takes no memory, until it is written."""
         super().__init__(name="Table")
         if capacity < 1:
             raise ValueError(f"A table needs a capacity of at least 1, not {capacity}.")

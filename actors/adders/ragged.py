@@ -27,7 +27,7 @@ class RaggedAdder:
 
     def add(self, moves: Moves, turns: Turns) -> Chunk | None:
         rows = [slice(row, row + 1) for row in range(len(turns.streams))]
-        own = [Moves(*(x[row] for x in moves[:5])) for row in rows]
+        own = [moves.stored(row) for row in rows]
         self._waiting.update(zip(self._movers, own, strict=False))
         self._movers, steps = turns.streams.tolist(), turns.steps
         types, rewards, discounts = steps.step_type, np.where(steps.moved, steps.reward, 0), steps.discount

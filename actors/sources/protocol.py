@@ -37,6 +37,12 @@ class Moves(NamedTuple):
     exact: Mapping[int, Any] = {}  # by row, continuous actions that need not be one of the bins
     predicted: Callable[[], np.ndarray] | None = None  # gives [2, N, atoms]: returns, and their probabilities
 
+    def stored(self, rows: slice) -> "Moves":
+        """What an adder keeps of these rows."""
+        return Moves(
+            self.actions[rows], self.explored[rows], self.learnt[rows], self.guided[rows], self.memory[rows]
+        )
+
     @classmethod
     def plain(cls, actions: np.ndarray, memory: int = 0) -> Self:
         no, state = np.zeros(len(actions), bool), np.zeros((len(actions), memory), np.float32)

@@ -65,7 +65,7 @@ class Input:
             self.scaler.adapt(frames.transpose(self._axes).reshape(-1, self._width))
 
     def typical(self) -> np.ndarray:
-        """`[2, stack * entry.size]`: the mean and the deviation seen. An image's are those of all channels."""
+        """`[2, stack * entry.size]`: the mean and the deviation seen. An image's are over all channels."""
         moments = np.reshape(self.scaler.typical(), (2, -1))
         moments = moments.mean(axis=1, keepdims=True) if self._image else moments
         return np.broadcast_to(moments, (2, self._width * math.prod(self._grid)))

@@ -166,7 +166,7 @@ class Network:
 
     def typical_inputs(self) -> dict[str, np.ndarray]:
         """For each entry of the observation, the mean and the deviation seen: `[2, stack, *entry.shape]`."""
-        typical, stack = {}, self.architecture.frame_stack
+        typical, stack = dict[str, np.ndarray](), self.architecture.frame_stack
         for entry in self.packing.spec.inputs:
             rows = self.inputs[entry.name].typical().reshape(2, stack, -1)
             members = self.packing.members.get(entry.name, [entry])

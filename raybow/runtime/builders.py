@@ -110,7 +110,8 @@ def _actor(
     config, guide = plan.config, policy_of(plan.players["guide.policy"], source, seed)
     # The run does not wait for the evaluator, so it is the first actor that tries the baseline out.
     tries = not number and not config.eval.env_kwargs  # The rule may be for the held-out instances only.
-    for rule in filter(None, (guide, tries and policy_of(plan.players["eval.baseline"], source, seed))):
+    baseline = policy_of(plan.players["eval.baseline"], source, seed) if tries else None
+    for rule in filter(None, (guide, baseline)):
         try_out(source, rule, math.inf if inline else _TRIAL_SECONDS)  # A repeatable run goes by no clock.
     schedule = Schedule(seeding.generator(config.seed, "actor", number, incarnation), number, number + 1)
     policy, priorities = NetworkPolicy(network, source, schedule.rng), None

@@ -69,7 +69,9 @@ class Driver:
         )
         self._startup = Startup(config, backend, clock, self._flow, metrics, checkpointer)
         self._supervisor = self._startup.supervisor
-        self._coordinator = Coordinator(self._flow, self._supervisor, metrics, checkpointer, league, corrections)
+        self._coordinator = Coordinator(
+            self._flow, self._supervisor, metrics, checkpointer, league, corrections
+        )
         self._beat_at = self._checkpoint_at = self._progress_at = clock.now()
         self.running_since = running_since
         """When training began, by which `stop.seconds` counts."""

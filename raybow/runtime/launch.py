@@ -180,7 +180,7 @@ def _league(plan: Plan, backend: Backend, checkpoints: Checkpoints) -> League | 
 
 
 def _credit(checkpoints: Checkpoints, plan: Plan, counters: Counters) -> float:
-    """The limiter's credit counts samples, so it carries over neither to another ratio nor to a new replay."""
+    """The limiter's credit counts samples, so it holds only for the same ratio and the same replay."""
     if checkpoints.newest is None:
         return 0.0
     stored = checkpoints.newest.run

@@ -49,7 +49,8 @@ def game_settings(found: Survey, draft: Config) -> tuple[Settings, list[str]]:
 def sides_of(found: Survey, config: Config) -> Sides | None:
     """Those that are given, or else those that random play has shown."""
     if found.spec.game is None or found.game is None:
-        return _require_no_game_keys(config)
+        _require_no_game_keys(config)
+        return None
     if (sides := config.game.sides) is None:
         return found.game.sides
     names, named = found.spec.game.names, [name for side in sides for name in side]

@@ -71,7 +71,7 @@ class MaskSearch:
         for name in self._rows if taken is None else [taken]:
             rows, words = self._rows[name], _words(name)
             if name == taken:  # A constant [0, 1] may as well list the two legal actions.
-                doubtful = not _is_binary(rows) or all(np.array_equal(row, [0, 1]) for row in rows)
+                doubtful = not _is_binary(rows) or all(np.asarray(row).tolist() == [0, 1] for row in rows)
                 doubtful &= not (_is_binary(rows) and words & {"mask", "masks"})
             else:
                 fitting = [row for row in rows if row is not None]

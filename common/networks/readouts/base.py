@@ -1,12 +1,12 @@
 """What all readouts have in common."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 import tensorflow as tf
 
 from raybow.common.networks.heads.base import Distribution, Head
 
-Mask = tf.Tensor | None
+Mask: TypeAlias = tf.Tensor | None
 """bool `[B, MaskFormat.size]`, or `None` if all actions are legal."""
 
 
@@ -19,6 +19,12 @@ class Return(NamedTuple):
     def distribution(self, head: Head) -> Distribution:
         plain = head.distribution(self.outputs)
         return plain if self.shift is None else plain._replace(returns=plain.returns + self.shift[:, None])
+
+    def left_for_the_head(self, targets: Distribution) -> Distribution:
+        """The head learns what the shift leaves of the return."""
+        if self.shift is None:
+            return targets
+        return targets._replace(returns=targets.returns - tf.stop_gradient(self.shift)[:, None])
 
 
 class Choice(NamedTuple):
