@@ -7,9 +7,10 @@ import game_envs
 import numpy as np
 import onnxruntime
 import pytest
-from game_envs import Crew, Duel, Gamble, Nim, Posts, Relay, Secret
+from game_envs import Crew, Duel, Gamble, Nim, Posts, Race, Relay, Secret
 
 import raybow
+from raybow.store.run_directory import RunDirectory
 from raybow.summaries import score_text
 from toolbox import ROOT, SMALL, Command, flags, metrics, untrained_run
 
@@ -83,6 +84,24 @@ def test_a_team_is_scored_by_the_mean_of_its_seats(tmp_path):
             return ((3, 5, 0), None) if self.short else super().move(seat, action)
 
     assert raybow.evaluate(run, episodes=6, env=Short).returns == [4] * 6
+
+
+def test_eval_lets_a_side_play_a_side(tmp_path):
+    run = untrained_run(tmp_path, f"{ENVS}:Doubles", SMALL | {"agent.head": "scalar"}, favourite=2)
+    score = raybow.evaluate(run, episodes=200)
+    assert list(score.seats) == ["north and south", "east and west"]
+    assert score.mean == pytest.approx(4 * 2 * 2 / 3, abs=0.3)
+
+
+def test_a_guided_race_that_random_play_never_wins_turns_out_to_have_rivals(tmp_path):
+    rule = f"{ENVS}:the_cue"
+    settings = BRIEF | {"guide.policy": rule, "eval.baseline": rule, "agent.head": "scalar"}
+    run = raybow.train(env=Race, steps=6_000, out=tmp_path, inline=True, overrides=settings)
+    config = RunDirectory(tmp_path).read_config()
+    assert (config.game.kind, config.game.guessed, config.eval.opponent) == ("rivals", False, "random")
+    assert "game.kind=team" in (tmp_path / "logs/run.log").read_text()
+    assert run.final["mean"] == run.final["baseline"]["mean"] == 1
+    assert run.env_steps == pytest.approx(6_000, abs=16)
 
 
 def test_an_export_serves_each_seat_as_its_description_says(tmp_path):

@@ -109,7 +109,7 @@ def test_a_switch_takes_yes_and_off_while_an_environments_argument_keeps_them():
 def test_a_users_file_is_not_taken_for_an_old_runs_however_many_keys_it_has(tmp_path):
     settings = flatten(resolve("cartpole", None, {}).config.to_dict())
     del settings["network.revision"], settings["agent.head"]
-    assert from_file(tmp_path, yaml_text.dump(settings)).network.revision == 2
+    assert from_file(tmp_path, yaml_text.dump(settings)).network.revision == 3
 
 
 def test_overrides_beat_a_file_which_beats_its_preset(tmp_path):

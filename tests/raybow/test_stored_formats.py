@@ -25,7 +25,7 @@ def copied(name, tmp_path):
 
 def earlier_policies(directory):
     league = Checkpoint(max(directory.glob("checkpoints/0*"))).part("league")
-    return league.values["members"] if league else []
+    return [member[:2] for member in league.values["members"]] if league else []
 
 
 def architecture_of(directory):

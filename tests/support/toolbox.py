@@ -103,8 +103,11 @@ def spelt(drawn):
     return drawn.chunk.spelt_out(layout().item)
 
 
-def untrained_run(directory, env, settings=None):
-    """A run directory whose policy has random weights, input scaling and bounds."""
+def untrained_run(directory, env, settings=None, favourite=None):
+    """A run directory whose policy has random weights, input scaling and bounds.
+
+    With a scalar head, it can be made to play a `favourite` action.
+    """
     plan, rng = resolve(None, env, settings or {}), np.random.default_rng(0)
     run, network = RunDirectory(directory), Network(plan.architecture)
     arrays = network.saver.to_arrays() | {"support/bounds": np.float32([-4, 9])}
@@ -112,6 +115,8 @@ def untrained_run(directory, env, settings=None):
         if name.startswith("input/"):
             arrays[name] = np.float32(rng.uniform(0.5, 3, array.shape))
     arrays["head/kernel"] *= 10
+    if favourite is not None:
+        arrays["head/bias"][favourite] = 1e3
     described = {"keras_torso": network.torso.describe()} if plan.architecture.custom_torso else {}
     run.write_config(plan.config)
     PolicyWriter(run, plan.architecture.model_copy(update=described)).offer(Weights((0, 0), arrays))

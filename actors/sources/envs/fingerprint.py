@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from raybow.actors.sources.envs.source import EnvSource
+from raybow.common.specs.action_masks import MASK
 
 _NOT_THE_SIMULATORS = {*sys.stdlib_module_names, "__main__", "raybow"}
 
@@ -32,7 +33,9 @@ def take_fingerprint(source: EnvSource, trace: Sequence[Mapping[str, bytes]]) ->
     for name, file in _own_files(source).items():
         with contextlib.suppress(OSError, SyntaxError, ValueError):
             code[name] = zlib.crc32(ast.unparse(ast.parse(file.read_bytes())).encode())
-    return Fingerprint(code, [zlib.crc32(b"".join(parts.values())) for parts in trace])
+    # A new run's play has a mask of ones where there is none. A real one shows in the actions that follow.
+    steps = (b"".join(x for name, x in parts.items() if name != repr(MASK)) for parts in trace)
+    return Fingerprint(code, list(map(zlib.crc32, steps)))
 
 
 def _own_files(source: EnvSource) -> dict[str, Path]:

@@ -46,6 +46,9 @@ class RandomPlay:
         self._generators = seeding.global_state(seed) if own_generators else None
         self._modules: list[ModuleType] = []
         self._module_generators: dict[tuple[str, str], Any] = {}
+        self._generators_at_start: bytes | None = None
+        self.shares_generators = False
+        """Whether it drew from generators that all instances in a process share."""
         self._spent = np.zeros((2, 2))  # before the first step and after it: by the clock, and computing
         with self._alone(), self._timed(0):
             self.env = source.make(seed, index)
@@ -116,11 +119,6 @@ class RandomPlay:
             and cpu < _IDLE_SHARE * wall
             and wall > _LEAST_WAIT_SECONDS * len(self.trace)
         )
-
-    @property
-    def shares_generators(self) -> bool:
-        """Whether it drew from generators that all instances in a process share."""
-        return pickle.dumps((self._generators, self._module_generators)) != self._generators_at_start
 
     def close(self) -> None:
         with self._alone():
@@ -258,6 +256,9 @@ class RandomPlay:
             self._module_generators = {
                 key: each.__getstate__() for key, each in _generators_in(self._modules)
             }
+        if self._generators_at_start and not self.shares_generators:
+            now = pickle.dumps((self._generators, self._module_generators))
+            self.shares_generators = now != self._generators_at_start
 
 
 def _generators_in(modules: list[ModuleType]) -> Iterator[tuple[tuple[str, str], Any]]:

@@ -7,14 +7,10 @@ import av
 import gymnasium
 import numpy as np
 import pytest
-import tensorflow as tf
+from coin_envs import Coin
 
 import raybow
-from raybow.actors.evaluation.episode_notes import EpisodeNotes
-from raybow.actors.sources.envs.camera import Camera
-from raybow.actors.sources.envs.source import EnvSource
-from raybow.common.batch_policy import Decision
-from raybow.common.config import AgentConfig
+from raybow.actors.sources.envs.camera import AtariInColour
 from raybow.results.atari_scores import _RANDOM_AND_HUMAN, human_normalised
 from toolbox import toy, untrained_run
 from toy_envs import Payday
@@ -49,8 +45,6 @@ def test_the_runs_arguments_apply_and_cut_off_episodes_are_counted(tmp_path, ray
     assert all(words in output for words in ("21 to 21", "100, of which 100 were cut off"))
     assert raybow.evaluate(tmp_path / "run", env=Payday, episodes=1).mean == 21
     assert raybow.evaluate(tmp_path / "run", episodes=1, overrides={"env.kwargs": {}}).mean == 14
-    code, output = raybow_command("eval", tmp_path / "run", "--env", toy("Flaky"), "--episodes", 20)
-    assert all(words in output for words in ("21 to 21", "played again", "the simulator tripped"))
 
 
 def test_human_normalised_scores_are_for_real_game_ids():
@@ -76,12 +70,12 @@ def test_the_video_shows_the_first_episode(tmp_path, env, file, size):
 
 
 def test_atari_is_filmed_in_colour_and_in_step_with_what_the_agent_sees(tmp_path):
-    camera = Camera(EnvSource("ALE/Breakout-v5"), seed=3)
+    camera = AtariInColour("ALE/Breakout-v5", {}, seed=3)
     step, total = camera.reset(), 0
     for action in np.random.default_rng(0).integers(4, size=400):
         step = camera.step(action)
         total += step.reward or 0
-        assert step[:3] == camera._twins_step[:3]
+        assert step[:3] == camera.twins_step[:3]
     assert total > 0
     run = untrained_run(tmp_path / "run", "ALE/Pong-v5", {"eval.max_episode_steps": 20})
     score = raybow.evaluate(run, episodes=1, video=tmp_path / "pong.mp4")
@@ -120,13 +114,19 @@ def test_a_missing_policy_extra_or_python_object_is_named(tmp_path, monkeypatch)
         raybow.evaluate(run, env=Payday)
 
 
-def test_notes_on_a_long_episode_are_thinned_and_hold_the_discounted_returns():
-    notes = EpisodeNotes(AgentConfig(discount=0.5, reward_clip=1.0))
-    for step in range(2_001):
-        returns, probabilities = tf.constant([[step - 3.0, step + 1.0]]), tf.constant([[0.25, 0.75]])
-        notes.add(Decision(None, None, None, None, returns, probabilities), reward=7.0, discount=1.0)
-    arrays = notes.arrays(np.array([0, 2_000]))
-    np.testing.assert_array_equal(arrays["chances"][[0, 250, -1]], [[1, 0], [0.25, 0.75], [0, 1]])
-    np.testing.assert_array_equal(arrays["steps"], np.arange(0, 2_001, 4))
-    np.testing.assert_array_equal(arrays["values"], arrays["steps"])
-    np.testing.assert_allclose(arrays["returns"][[0, -2, -1]], [2, 2 - 1 / 16, 1])
+class Gambler(Coin):
+    """Action 1 pays double, but gives NaN one time in five."""
+
+    def pay(self, action):
+        return 1.0 if action == 0 else np.nan if self.np_random.random() < 0.2 else 2.0
+
+
+def test_failed_episodes_stand_beside_every_figure_and_allow_no_verdict(tmp_path, raybow_command):
+    (tmp_path / "rule.py").write_text("safe = lambda observation: 0")
+    run = untrained_run(tmp_path / "run", f"{__file__}:Gambler", {"agent.head": "scalar"}, favourite=1)
+    score = raybow.evaluate(run, baseline="rule.py:safe")
+    # An episode has ten steps, and goes through with a chance of 0.8 ** 10.
+    assert len(score.returns) == 100 and 80 < len(score.faults) < 98 and "NaN" in score.faults[0]
+    assert score.mean == pytest.approx(sum(2 * 0.8**step for step in range(1, 11)), abs=1.5)
+    output = raybow_command("eval", run, "--baseline", "rule.py:safe")[1]
+    assert f"[{len(score.faults)}% failed]" in output and "No verdict" in output and "beats" not in output

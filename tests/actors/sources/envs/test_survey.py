@@ -243,5 +243,6 @@ def test_the_clock_makes_no_episode_short_and_chooses_nothing_inline(monkeypatch
 
 @pytest.mark.parametrize("env", [coins.Coin, coins.OnTheGlobalGenerator, coins.OnAModulesGenerator])
 def test_inline_never_tries_threads_for_instances_that_share_a_generator(env):
-    concurrent = resolve(None, env, {}, processes="one").config.actors.concurrent
-    assert concurrent == ("auto" if env is coins.Coin else False)
+    for _ in range(2):  # The second play ends in the very state that it starts from.
+        concurrent = resolve(None, env, {}, processes="one").config.actors.concurrent
+        assert concurrent == ("auto" if env is coins.Coin else False)
