@@ -59,7 +59,7 @@ class Actor:
         return self._chunks
 
     def act(self, order: ActOrder) -> ActReport:
-        started, processor_started = time.monotonic(), time.process_time()
+        started = time.monotonic()
         last_chunk, deadline = self._chunks + order.chunks, started + order.seconds
         self._inserted, self._sending_seconds = Counter(), 0.0
         self._follow(order)
@@ -87,7 +87,6 @@ class Actor:
             env_seconds=loop.env_seconds,
             measures=measures,
             seat_returns=_seat_returns(episodes) if episodes and self._source.seats > 1 else None,
-            processor_seconds=time.process_time() - processor_started,
         )
 
     def snapshot(self) -> Snapshot:

@@ -38,12 +38,13 @@ class EnvironmentLoop:
         self.lengths = np.zeros(source.size, int)
         """The moves of each row's episode so far."""
         self.moves_played, self.env_seconds = 0, 0.0
+        self._idle: Moves | None = None  # the answer to turns that ask for no action
         self.turns = self._paid(source.reset())
 
     def step(self, active: np.ndarray | None = None) -> tuple[Moves, Finished | None]:
         """Plays the present `turns`. Rows that are not `active` drop out for good."""
         before = self.turns if active is None else self.turns._replace(asked=self.turns.asked & active)
-        moves = self._policy.act(before, self._free)
+        moves = self._idle or self._policy.act(before, self._free)
         started = time.monotonic()
         turns = self._source.step(moves, active)
         self.env_seconds += time.monotonic() - started
@@ -52,6 +53,8 @@ class EnvironmentLoop:
         self.lengths += played
         self.moves_played += int(np.count_nonzero(played))
         self.turns = self._paid(turns)
+        # If all episodes have ended, the policy hears of it now, so that a checkpoint has its whole state.
+        self._idle = None if turns.asked.any() else self._policy.act(self.turns, self._free)
         failed = ~went_on & (before.asked | (self.lengths > 0))  # A new episode, though the last had no end.
         over = turns.episodes.ended | failed
         if active is not None:

@@ -29,4 +29,5 @@ def next_masks(
     # The squared distance, less a term that is the same for all candidates.
     distances = tf.reduce_sum(candidates**2, axis=1) - 2 * tf.matmul(features_t, candidates, transpose_b=True)
     nearest = tf.argmin(tf.where(tf.reduce_any(masks, axis=1), distances, distances.dtype.max), axis=1)
-    return tf.where(tf.reduce_any(mask_t, axis=1, keepdims=True), mask_t, tf.gather(masks, nearest))
+    filled = tf.where(tf.reduce_any(mask_t, axis=1, keepdims=True), mask_t, tf.gather(masks, nearest))
+    return tf.ensure_shape(filled, mask_t.shape)

@@ -53,8 +53,7 @@ class Evaluator:
         return self.go_on()
 
     def go_on(self) -> EvalReport:
-        deadline, started = time.monotonic() + ORDER_SECONDS, time.process_time()
-        result, out_of_time = None, False
+        deadline, result, out_of_time = time.monotonic() + ORDER_SECONDS, None, False
         try:
             while time.monotonic() < deadline:
                 next(self._playing)
@@ -66,7 +65,6 @@ class Evaluator:
         return EvalReport(
             evaluation=result if isinstance(result, Evaluation) else None,
             faults=errors,
-            processor_seconds=time.process_time() - started,
             conclusion=result if isinstance(result, Conclusion) else None,
             episodes=self._rounds.episodes,
             out_of_time=out_of_time,
