@@ -169,7 +169,8 @@ def test_each_seat_has_a_memory_of_its_own(tmp_path):
 
 
 @pytest.mark.learning
-@pytest.mark.parametrize(("team", "steps", "least"), [(Posts, 15_000, 4), (Crew, 24_000, 3.8)])
+@pytest.mark.parametrize(("team", "steps", "least"), [(Posts, 15_000, 4), (Crew, 15_000, 3.8)])
 def test_a_team_cooperates(tmp_path, team, steps, least):
-    learnt(tmp_path, team, steps, {"exploration.decay_steps": 6_000, "agent.discount": 0.5})
+    settings = {"exploration.decay_steps": 6_000, "agent.discount": 0.5, "network.hidden": [128, 128]}
+    learnt(tmp_path, team, steps, settings)
     assert raybow.evaluate(tmp_path, episodes=30, env=team).mean >= least
