@@ -5,9 +5,18 @@ from hypothesis import settings
 
 from raybow.common.tensorflow.startup import default_variables, import_tensorflow
 
-# These networks are too small to gain from a second thread, or from a compiler that takes half as long again.
+# These networks are too small to gain from a second thread, or from a compiler that takes over twice as long.
 # Workers on Ray, and commands, compile as they do for users.
-with default_variables(XLA_FLAGS="--xla_backend_optimization_level=1"):
+QUICK_COMPILER = [
+    "--xla_backend_optimization_level=1",
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true,xla_cpu_disable_loop_unrolling=true",
+    "--xla_llvm_disable_expensive_passes=true",
+    "--xla_cpu_parallel_codegen_split_count=1",
+    "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    "--xla_disable_hlo_passes=cpu-parallel-task-assigner",
+    "--xla_cpu_multi_thread_eigen=false",
+]
+with default_variables(XLA_FLAGS=" ".join(QUICK_COMPILER)):
     import_tensorflow(threads=1)
 
 settings.register_profile("repeatable", derandomize=True, database=None, deadline=None)
