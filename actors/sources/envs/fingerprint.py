@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import sys
 import zlib
 from collections.abc import Mapping, Sequence
@@ -32,10 +33,15 @@ def take_fingerprint(source: EnvSource, trace: Sequence[Mapping[str, bytes]]) ->
     code = {}
     for name, file in _own_files(source).items():
         with contextlib.suppress(OSError, SyntaxError, ValueError):
-            code[name] = zlib.crc32(ast.unparse(ast.parse(file.read_bytes())).encode())
+            code[name] = _code_checksum(file.read_bytes())
     # A new run's play has a mask of ones where there is none. A real one shows in the actions that follow.
     steps = (b"".join(x for name, x in parts.items() if name != repr(MASK)) for parts in trace)
     return Fingerprint(code, list(map(zlib.crc32, steps)))
+
+
+@functools.cache
+def _code_checksum(text: bytes) -> int:
+    return zlib.crc32(ast.unparse(ast.parse(text)).encode())
 
 
 def _own_files(source: EnvSource) -> dict[str, Path]:

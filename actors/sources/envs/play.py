@@ -6,7 +6,7 @@ import pickle
 import random
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, Self
 
@@ -125,6 +125,12 @@ class RandomPlay:
             close_quietly(self.env)
         self._source.go_home()
 
+    def play_while(self, wanted: Callable[[], bool]) -> None:
+        """Or until a fault. The generators are swapped only once, which costs more than most steps."""
+        with self._alone():
+            while self.fault is None and wanted():
+                self.advance()
+
     def advance(self) -> Steps | None:
         """The first call resets. Returns `None` from a fault on."""
         if self.fault is not None:
@@ -226,9 +232,10 @@ class RandomPlay:
                     self.unfit[entry.name] = float(
                         values.flat[np.abs(values.astype(dtype) - values).argmax()]
                     )
-            with np.errstate(all="ignore"):
-                frame = values[:1].astype(np.float32 if entry.name in self.unfit else entry.dtype)
-            self.shrinkage[entry.name].append(Compressed.of(frame).data.size / max(1, frame.nbytes))
+            if len(self.trace) < _STEPS_INSPECTED:
+                with np.errstate(all="ignore"):
+                    frame = values[:1].astype(np.float32 if entry.name in self.unfit else entry.dtype)
+                self.shrinkage[entry.name].append(Compressed.of(frame).data.size / max(1, frame.nbytes))
         parts = {repr(name): array for name, array in steps.observation.items()}
         parts |= {"reward": steps.reward, "end of the episode": np.array([steps.step_type, steps.discount])}
         self.trace.append({name: hashlib.sha1(array.tobytes()).digest() for name, array in parts.items()})
@@ -248,11 +255,14 @@ class RandomPlay:
             return
         with seeding.global_generators_kept():
             seeding.set_global_state(self._generators)
+            self._generators = None  # until the block ends, so that a block within it does nothing
             for key, generator in _generators_in(self._modules):
                 if key in self._module_generators:
                     generator.__setstate__(self._module_generators[key])
-            yield
-            self._generators = seeding.global_state()
+            try:
+                yield
+            finally:
+                self._generators = seeding.global_state()
             self._module_generators = {
                 key: each.__getstate__() for key, each in _generators_in(self._modules)
             }

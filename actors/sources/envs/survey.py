@@ -121,8 +121,7 @@ def survey(
 
 def _play(play: RandomPlay, steps: int, deadline: float, wanted: Callable[[], bool] = lambda: True) -> None:
     """Until it has made so many steps in all. The workers will judge a simulator that fails."""
-    while len(play.trace) <= steps and play.fault is None and time.monotonic() < deadline and wanted():
-        play.advance()
+    play.play_while(lambda: len(play.trace) <= steps and time.monotonic() < deadline and wanted())
 
 
 def _longest_episode(play: RandomPlay, planned: int) -> int:
@@ -183,8 +182,7 @@ def _sharing(source: EnvSource, first: RandomPlay) -> str | None:
         suspects &= _changed(first, play)
         if suspects:
             with RandomPlay(source, _SEED, own_generators=True) as play:
-                for _ in first.trace:
-                    play.advance()
+                _play(play, len(first.trace) - 1, math.inf)
             suspects -= _changed(first, play)
         if not suspects:
             return None
