@@ -21,7 +21,7 @@ def next_masks(
     close to a value that is being trained.
     """
     mask_tm1, mask_t = network.mask_of(x.s_tm1), network.mask_of(x.s_t)
-    if mask_tm1 is None:
+    if mask_tm1 is None or mask_t is None:
         return None
     features_tm1, features_t = outputs_tm1.features, outputs_t.features
     stride = tf.maximum(1, tf.shape(mask_tm1)[0] // _CANDIDATES)

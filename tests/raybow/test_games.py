@@ -36,7 +36,7 @@ def test_a_game_from_the_command_line_to_its_results(tmp_path):
 
     policy = raybow.load_policy(run)
     for left in range(3, 11):
-        values = policy.q_values(left, agent="first" if left > 8 else "second")
+        values = policy.q_values(left, [1, 1, 1], agent="first" if left > 8 else "second")
         assert values == pytest.approx([1 if (left - taken) % 4 == 0 else -1 for taken in (1, 2, 3)], abs=0.3)
     for agent, words in {None: "Name its seat", "frist": "no seat 'frist'. Did you mean 'first'"}.items():
         with pytest.raises(raybow.UsageError, match=words):
