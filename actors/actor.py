@@ -90,7 +90,7 @@ class Actor:
         )
 
     def snapshot(self) -> Snapshot:
-        """All but the environments, which start new episodes after a restore."""
+        """The unsent steps and the exploration's state. Environments start anew after a restore."""
         self._inserter.flush()
         values = {"rng": self._schedule.rng.bit_generator.state, "chunks": self._chunks}
         return Snapshot(values, self._adder.state() | self._behaviour.state())

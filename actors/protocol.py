@@ -66,7 +66,7 @@ class Played(NamedTuple):
     errors: tuple[str, ...] = ()  # the simulator's, meanwhile
 
     def joined(self, more: "Played") -> "Played":
-        """These episodes and then those. It takes over this record's `measures`."""
+        """Both records in one. This record's `measures` are changed in place."""
         if self.measures and more.measures:
             self.measures.merge(more.measures)
         sums = ("returns", "cut_off", "steps", "faults", "errors")
@@ -80,7 +80,7 @@ class Played(NamedTuple):
 
 
 class EvalTerms(NamedTuple):
-    """What the evaluator has to know of the run."""
+    """The facts about the run that an evaluation needs."""
 
     env_steps: int = 0
     bar: float | None = None  # the score of the best policy so far

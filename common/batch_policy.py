@@ -106,7 +106,7 @@ class BatchPolicy:
         memory: np.ndarray | None,
         *exploration: np.ndarray,
     ) -> tuple[Decision, State]:
-        """The same for a caller who has whole stacks."""
+        """Like `step`, for a caller who has whole frame stacks."""
         mask = self._no_mask if mask is None else mask.reshape(self._no_mask.shape)
         memory = self._no_memory if memory is None else memory
         packed = self._packing.pack(stacks, len(mask), self._depth)

@@ -54,11 +54,11 @@ class Chunk(NamedTuple):
         return len(next(iter(self.frames.values())))
 
     def spelt_out(self, spec: ItemSpec) -> Arrays:
-        """Of a chunk that is not compressed."""
+        """The items with their frames in place of indices. The chunk must not be compressed."""
         return spec.spelt_out(self.items, self.frames, lambda frames, indices: frames[indices])
 
     def compressed(self, entries: Sequence[Entry], names: Collection[str]) -> Self:
-        """The same with the frames of exactly those entries compressed."""
+        """This chunk with the entries in `names` compressed, and all others expanded."""
         frames = dict(self.frames)
         for entry in entries:
             if isinstance(given := frames[entry.name], Compressed):

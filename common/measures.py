@@ -74,7 +74,7 @@ class Measures:
             self._count(key, *totals)
 
     def means(self) -> dict[str, float]:
-        """Of the last step's values, each over the episodes that had it."""
+        """The mean of each key's last value, over the episodes that had the key."""
         return _finite({key: total / count for key, (total, count, _, _) in self._totals.items() if count})
 
     def sums(self) -> dict[str, float]:
@@ -82,7 +82,7 @@ class Measures:
         return _finite({key: total / self._episodes for key, (*_, total, had) in self._totals.items() if had})
 
     def clear(self) -> None:
-        """The keys keep their places."""
+        """Resets the totals. Known keys still count toward the limit."""
         self._totals, self._episodes = dict.fromkeys(self._totals, (0, 0, 0, 0)), 0
 
     def _count(self, key: str, *more: float) -> None:

@@ -109,7 +109,7 @@ class Policy:
         return self._batch.decide(stacks, frames.get(MASK), state and state.memory)
 
     def _mask_in(self, observation: Any, stack: tuple[int, ...]) -> np.ndarray:
-        """That of the newest frame."""
+        """The mask of the observation's newest frame."""
         spec = self._architecture.spec
         entry = spec.mask_entry
         value = entry.find(observation)

@@ -94,7 +94,7 @@ class BatchSource:
             self._fetchers[0].sampler.ask({}, self._take_feedback())
 
     def state(self) -> dict[str, Any]:
-        """Of one sampler, which is all that a repeatable run has."""
+        """The state of the first sampler, which is the only one in a repeatable run."""
         sampler = self._fetchers[0].sampler
         return (
             self._fetchers[0]

@@ -138,7 +138,7 @@ class Learner:
         sample, batches, target_t = self._block
         frames, items = sample.chunk
         r_t, stacks = items["r_t"], items[self._kind.observed]
-        if self._config.game.kind == "minimax":  # What one seat wins, the other loses.
+        if items["discount_t"].min() < 0:  # Values change their sign, so the bounds must hold both.
             r_t = np.concatenate([r_t, -r_t])
         self._returns = np.array([min(self._returns[0], r_t.min()), max(self._returns[1], r_t.max())], float)
         blocks = self._updates // self._config.learner.block_updates

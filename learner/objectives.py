@@ -44,7 +44,7 @@ OBJECTIVES: dict[type, Objective] = {Transitions: TransitionObjective(), Sequenc
 
 
 def signature(kind: ItemKind, network: Network, size: int | None) -> Any:
-    """That of a batch of items."""
+    """The tensor specs of a batch of items."""
     entries = network.packing.spec.entries
     specs: dict[str, tf.TensorSpec] = {}
     for name, field in kind.spec.fields.items():

@@ -27,7 +27,7 @@ class GradientStep:
         self.adam = Adam(self.parameters, agent.learning_rate, agent.adam_epsilon)
 
     def target_pass(self, batch: Batch) -> tf.Tensor:
-        """It stands apart since no step changes it, so that it can run ahead."""
+        """The target network's outputs. No update changes them, so they can be computed ahead."""
         return OBJECTIVES[type(batch.items)].target_pass(self.target.with_noise(batch.noise[1]), batch.items)
 
     def __call__(self, batch: Batch, target_t: tf.Tensor) -> Loss:

@@ -90,11 +90,11 @@ def train(
     plan = _with_torso(plan, lambda: warm_start)
     _require_lasting(runs if out is None else out)
     directory = for_writing(out if out is not None else fresh_directory(runs, plan))
-    with directory.owned(), plan.source.directory_kept():
+    with directory.owned(), plan.maker.directory_kept():
         if directory.config.exists():  # Another command was quicker.
             raise UsageError(f"{directory.location} already holds a run. Choose another --out.")
         display = open_progress(progress)
-        display.tell(f"Training {plan.source.name} in {directory.location}")
+        display.tell(f"Training {plan.maker.name} in {directory.location}")
         counters, final = launch(
             plan,
             directory,
@@ -147,7 +147,7 @@ def resume(
         plan = plan_run(run.config, env, settings, resumed, address=address, inline=inline)
         change = None
         if checkpoint is None:
-            fresh = f"Training {plan.source.name} in {run.location}"
+            fresh = f"Training {plan.maker.name} in {run.location}"
             tell(
                 fresh
                 if state == "queued"
@@ -172,7 +172,7 @@ def resume(
             )
         warm_start = None if checkpoint else _warm_start(plan)
         plan = _with_torso(plan, lambda: checkpoint.policy_arrays() if checkpoint else warm_start)
-        with plan.source.directory_kept():
+        with plan.maker.directory_kept():
             counters, final = launch(
                 plan,
                 run,
@@ -253,7 +253,7 @@ def _require_lasting(location: Location) -> None:
 
 
 def fresh_directory(runs: Path, plan: Plan) -> Path:
-    name = re.sub(r"[^A-Za-z0-9]+", "-", plan.source.name.rpartition("/")[2]).strip("-")
+    name = re.sub(r"[^A-Za-z0-9]+", "-", plan.maker.name.rpartition("/")[2]).strip("-")
     stem = f"{runs}/{name}-{datetime.now():%Y%m%d-%H%M%S}"
     for attempt in itertools.count(1):
         path = Path(stem if attempt == 1 else f"{stem}-{attempt}")

@@ -19,7 +19,7 @@ import raybow
 from raybow import api
 from raybow import seeds as many
 from raybow.actors.sources.envs.check import check as check_env
-from raybow.actors.sources.envs.source import EnvSource
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.survey import survey
 from raybow.common.errors import RaybowError, UsageError
 from raybow.common.redaction import masked, redacted
@@ -28,7 +28,7 @@ from raybow.progress import duration, number
 from raybow.settings import yaml_text
 from raybow.settings.keys import FIELDS, flatten, to_config
 from raybow.settings.presets import PRESETS
-from raybow.settings.resolve import resolve, source_of
+from raybow.settings.resolve import maker_of, resolve
 from raybow.store.locations import for_reading
 from raybow.store.seeds import members
 from raybow.summaries import check_text, score_json, score_text, seeds_text, status_text
@@ -210,7 +210,7 @@ def export(
 def check(env: EnvArgument, assignments: Assignments = None) -> None:
     """Play a few hundred random steps, describe the environment and name its faults."""
     overrides = _overrides(assignments)
-    report = check_env(_source(env, overrides))
+    report = check_env(_maker(env, overrides))
     try:
         plan = resolve(None, env, overrides)
     except UsageError:
@@ -244,8 +244,8 @@ def serve(
     from raybow.actors.rpc.served import ServedEnvs
     from raybow.actors.rpc.server import start_server
 
-    source = _source(env, _overrides(assignments))
-    *_, found = survey(source, in_pairs=max_worlds > 1)
+    maker = _maker(env, _overrides(assignments))
+    *_, found = survey(maker, in_pairs=max_worlds > 1)
     if found.streams or found.spec.game:
         kind = "vector" if found.streams else "game of several players"
         raise UsageError(f"{env} is a {kind}, which cannot be served. Name a single environment.")
@@ -257,7 +257,7 @@ def serve(
         max_worlds = 1
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with start_server(
-        ServedEnvs(source, found.spec),
+        ServedEnvs(maker, found.spec),
         host,
         port,
         max_worlds,
@@ -294,8 +294,8 @@ def _number(text: str | None, flag: str) -> Any:
     return None if text is None else yaml_text.parse(text, flag)
 
 
-def _source(env: str, overrides: dict[str, Any]) -> EnvSource:
-    return source_of(env, to_config(overrides | {"env.id": env}).env, None)
+def _maker(env: str, overrides: dict[str, Any]) -> EnvMaker:
+    return maker_of(env, to_config(overrides | {"env.id": env}).env, None)
 
 
 def _conclude(run: api.Run) -> None:

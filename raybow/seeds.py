@@ -125,7 +125,7 @@ def _how_many_fit(plan: Plan, where: Where) -> int:
         or os.path.exists("/dev/nvidiactl")
     ):
         return 1
-    if plan.source.is_remote or plan.source.takes_index:  # Each run counts its `env_index` from 0.
+    if plan.maker.is_remote or plan.maker.takes_index:  # Each run counts its `env_index` from 0.
         return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     by_memory = int(0.8 * machine_memory().available / (plan.replay_bytes + _RUN_BYTES))

@@ -26,7 +26,7 @@ class Layout(NamedTuple):
     items: int
     frames: int
     compressed: Mapping[str, int] = {}
-    """The entries that are, each with the bytes that one of its frames is expected to take at most."""
+    """The compressed entries, each with the most bytes that one of its frames is expected to take."""
     least_items: int = 0
     """Where memory runs short, a shard that cannot hold so many is of no use."""
     packing: Packing | None = None
@@ -50,7 +50,7 @@ class Layout(NamedTuple):
 
     @property
     def entries(self) -> tuple[Entry, ...]:
-        """Those of a stored frame."""
+        """The entries of a stored frame."""
         return (self.packing.spec if self.packing else self.spec).entries
 
     def as_stored(self, chunk: Chunk) -> Chunk:

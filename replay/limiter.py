@@ -23,7 +23,7 @@ class RateLimiter:
 
     @property
     def most_ahead(self) -> float:
-        """The same in transitions."""
+        """`most_slack`, in transitions instead of samples."""
         return self.most_slack / self._ratio
 
     @property

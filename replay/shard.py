@@ -90,7 +90,7 @@ class Shard:
         return Snapshot(values, {"ids": extents[:, 0], "sizes": extents[:, 2], "masses": masses})
 
     def export(self, ids: list[int]) -> dict[int, Chunk]:
-        """Those of these chunks that have not been evicted since."""
+        """The chunks with these ids, apart from those that have been evicted meanwhile."""
         wanted = set(ids)
         return {
             extent.id: self._storage.chunk(extent) for extent in self._storage.extents if extent.id in wanted

@@ -84,7 +84,7 @@ class Storage:
         return _span(start, end - start, self._layout.items)
 
     def rows_at(self, positions: np.ndarray) -> np.ndarray:
-        """Of live ones. A division for each would take several times as long."""
+        """The rows of live positions. A modulo for each would take several times as long."""
         rows = positions - (self.start - self.start % self._layout.items)
         return rows - self._layout.items * (rows >= self._layout.items)
 
@@ -121,7 +121,7 @@ class Storage:
         )
 
     def evict(self) -> None:
-        """The oldest chunk, which must not be the newest."""
+        """Drops the oldest chunk, which must not be the only one."""
         oldest, self.start = self.extents.popleft(), self.extents[0].start
         if self._layout.compressed:
             self._frames.release(self._frame_rows(oldest))

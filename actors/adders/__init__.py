@@ -12,6 +12,6 @@ class Adder(Protocol):
         """Takes each row's move and the turn after it. Returns a complete chunk, which may be empty."""
 
     def state(self) -> Arrays:
-        """The steps that have not left yet."""
+        """The steps that are in no chunk yet."""
 
     def restore(self, state: Arrays) -> None: ...

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from raybow.actors.adders.ticks import episode_starts, stack_ticks
+from raybow.actors.adders.ticks import FRAME, episode_starts, stack_ticks, tick_of
 from raybow.actors.sources.protocol import Moves, Turns
 from raybow.common.config import AgentConfig
 from raybow.common.items import Chunk
-from raybow.common.messages import Arrays, prefixed, under
+from raybow.common.messages import Arrays, under
 
-_FRAME, _FINAL = "frame/", "final/"
+_FINAL = "final/"
 
 
 class NStepAdder:
@@ -31,19 +31,8 @@ class NStepAdder:
 
     def add(self, moves: Moves, turns: Turns) -> Chunk | None:
         steps = turns.steps
-        first = steps.first
-        tick = {
-            "first": first,
-            "restarted": first & steps.moved,
-            "a_tm1": moves.actions,
-            "explored_tm1": moves.explored,
-            "learnt": moves.learnt,
-            "reward": steps.reward,
-            "discount": steps.discount,
-            **prefixed(_FRAME, steps.observation),
-        }
-        if self._guided:
-            tick["guided"] = moves.guided
+        tick = tick_of(moves, steps, guided=self._guided)
+        tick |= {"restarted": tick["first"] & steps.moved, "explored_tm1": moves.explored}
         copies = 1 if self._ticks else 1 + self._history
         self._ticks += [tick] * copies
         self._finals += [steps.final] * copies
@@ -84,7 +73,7 @@ class NStepAdder:
         s_tm1, s_t = (
             stack_ticks(tick, began, self._history + 1) * envs + env[:, None] for tick in (start, end)
         )
-        frames = {name: x.reshape(length * envs, *x.shape[2:]) for name, x in under(_FRAME, window).items()}
+        frames = {name: x.reshape(length * envs, *x.shape[2:]) for name, x in under(FRAME, window).items()}
         if restarted.any():
             places = length * envs + restarted.cumsum().reshape(length, envs) - 1
             s_t[:, -1] = np.where(restarted[end, env], places[end, env], s_t[:, -1])

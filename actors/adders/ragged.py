@@ -26,6 +26,7 @@ class RaggedAdder:
         self._waiting: dict[int, Moves] = {}  # by stream, the move whose outcome its next turn will show
 
     def add(self, moves: Moves, turns: Turns) -> Chunk | None:
+        assert turns.steps.final is None, "A ragged source shows an episode's end as a turn of its own."
         rows = [slice(row, row + 1) for row in range(len(turns.streams))]
         own = [moves.stored(row) for row in rows]
         self._waiting.update(zip(self._movers, own, strict=False))

@@ -2,14 +2,12 @@
 
 import numpy as np
 
-from raybow.actors.adders.ticks import episode_starts, stack_ticks
+from raybow.actors.adders.ticks import FRAME, episode_starts, stack_ticks, tick_of
 from raybow.actors.sources.protocol import Moves, Turns
 from raybow.common.config import Config
 from raybow.common.items import Chunk
 from raybow.common.messages import Arrays, prefixed, under
 from raybow.common.sequences import Sequences
-
-_FRAME = "frame/"
 
 
 class SequenceAdder:
@@ -37,25 +35,14 @@ class SequenceAdder:
         self._counts = np.zeros(0, int)
 
     def add(self, moves: Moves, turns: Turns) -> Chunk | None:
-        steps = turns.steps
-        streams = len(moves.actions)
-        tick = {
-            "first": steps.first,
-            "a_tm1": moves.actions,
-            "learnt": moves.learnt,
-            "reward": steps.reward,
-            "discount": steps.discount,
-            "memory": moves.memory,
-            **prefixed(_FRAME, steps.observation),
-        }
-        if self._guided:
-            tick["guided"] = moves.guided
+        steps, streams = turns.steps, len(moves.actions)
+        tick = tick_of(moves, steps, guided=self._guided) | {"memory": moves.memory}
         if not self._ticks:
             self._ticks = {name: np.repeat(x[None], self._room, axis=0) for name, x in tick.items()}
             self._counts = np.full(streams, self._history)
         if steps.final is not None:
             rows = np.flatnonzero(steps.ended)
-            ending = {name: x[rows] for name, x in tick.items()} | prefixed(_FRAME, steps.final)
+            ending = {name: x[rows] for name, x in tick.items()} | prefixed(FRAME, steps.final)
             self._append(rows, ending | {"first": np.zeros(len(rows), bool)})
         self._append(np.arange(streams), tick)
 
@@ -106,7 +93,7 @@ class SequenceAdder:
 
         stacks = stack_ticks(ticks, began[ticks, column], self._stack) * streams + column[..., None]
         used, indices = np.unique(stacks, return_inverse=True)
-        frames = {name: x.reshape(-1, *x.shape[2:])[used] for name, x in under(_FRAME, window).items()}
+        frames = {name: x.reshape(-1, *x.shape[2:])[used] for name, x in under(FRAME, window).items()}
         items = Sequences(
             s=indices.reshape(stacks.shape).astype(np.int32),  # type: ignore[arg-type]
             first=first.astype(np.int32),

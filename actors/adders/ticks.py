@@ -1,4 +1,4 @@
-"""The episodes and the frame stacks in a window of ticks.
+"""Ticks, and the episodes and frame stacks in a window of them.
 
 A tick is one time step of each stream, and the action that led to it. A window holds `[ticks, N]` arrays. An
 episode's `first` frame is a wall that no return and no stack crosses, so an episode that broke off simply
@@ -7,7 +7,18 @@ bootstraps from its last step.
 
 import numpy as np
 
-from raybow.common.messages import Arrays
+from raybow.actors.sources.envs.protocol import Steps
+from raybow.actors.sources.protocol import Moves
+from raybow.common.messages import Arrays, prefixed
+
+FRAME = "frame/"
+
+
+def tick_of(moves: Moves, steps: Steps, *, guided: bool) -> Arrays:
+    """The arrays that every adder keeps of a step."""
+    tick = {"a_tm1": moves.actions, "learnt": moves.learnt} | ({"guided": moves.guided} if guided else {})
+    tick |= {"first": steps.first, "reward": steps.reward, "discount": steps.discount}
+    return tick | prefixed(FRAME, steps.observation)
 
 
 def episode_starts(window: Arrays) -> np.ndarray:

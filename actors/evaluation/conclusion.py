@@ -17,7 +17,7 @@ _LEAST_PRECISE_EPISODES = 300  # Fewer may all miss an outcome that has a chance
 
 
 def precisely(rounds: Rounds, env_steps: int) -> Wanted:
-    """For a figure to be quoted, after a run of so many steps."""
+    """Asks for enough episodes to make the last figure precise, within a budget set by `env_steps`."""
 
     def enough(played: Played) -> bool:
         count = len(played.returns)
@@ -50,7 +50,7 @@ class SeededPlay:
         return played
 
     def same_counts(self) -> Wanted:
-        """For the other side."""
+        """Asks the other side for the same numbers of episodes as this one has played."""
         counts = itertools.chain(self._counts, [0])
         return lambda _: next(counts)
 

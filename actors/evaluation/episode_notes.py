@@ -15,7 +15,7 @@ class EpisodeNotes:
     """Of a long episode it keeps every second step, then every fourth, and so on."""
 
     def __init__(self, agent: AgentConfig, stream: int = 0) -> None:
-        """`stream` is one of the first row."""
+        """`stream` is the seat to follow, in the first row."""
         self._agent, self._stream = agent, stream
         self._stride = 1
         self._predictions: list[np.ndarray] = []

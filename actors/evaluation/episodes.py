@@ -132,7 +132,7 @@ class Episodes:
         return [episode for _, episode in sorted(episodes.items()) if episode is not None]
 
     def _scored(self, finished: Finished, sides: np.ndarray, *, cut_off: bool) -> dict[int, _Episode | None]:
-        """By row. An episode that ended without the side that was to be scored does not count."""
+        """The episodes by row, with `None` where the side to be scored never took part."""
         side = sides[finished.rows]
         ours, took_part = self.sides[side], ~np.isnan(finished.returns)
         earned = finished.mean_returns(ours)

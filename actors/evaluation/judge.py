@@ -25,7 +25,7 @@ _CEILING_TOLERANCE = 0.01
 
 
 def step_budget(env_steps: int) -> float:
-    """For scoring one policy precisely, after a run of so many steps."""
+    """The steps that scoring one policy precisely may take, in a run of `env_steps` so far."""
     return min(_MOST_STEPS, _SHARE_OF_THE_RUNS_STEPS * env_steps)
 
 

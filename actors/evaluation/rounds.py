@@ -31,14 +31,14 @@ class Rounds:
         self._width, self._unit = width, max(2, sides)
         self._end = self._deadline = self._seconds_per_episode = math.inf
         self.episodes = 0
-        """Since the last `start`."""
+        """The episodes played since the last `start`."""
 
     def start(self, seconds: float) -> None:
         now, self.episodes = time.monotonic(), 0
         self._end, self._deadline = now + max(seconds, _LEAST_SECONDS), now + max(seconds, _GRACE_SECONDS)
 
     def until(self, enough: Callable[[Played], bool], first: int | None = None) -> Wanted:
-        """Each time about an eighth more, so that a large sample is not looked at after every round."""
+        """Asks for episodes until they are `enough`. The sample grows by about an eighth between checks."""
 
         def wanted(played: Played | None) -> int:
             if played is None:

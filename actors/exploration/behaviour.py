@@ -11,9 +11,11 @@ from raybow.actors.sources.protocol import Source
 from raybow.common.config import Config
 from raybow.common.messages import Arrays, under
 
+_GUIDE, _SCOUTS = _PREFIXES = "guide/", "scouts/"  # A resumed run may have lost either.
+
 
 class Behaviour:
-    """A wrapper that lies nearer to the network overrules those around it."""
+    """Where several want to force a move, the order is: past opponent, guide, scouts, epsilon."""
 
     def __init__(
         self,
@@ -34,9 +36,9 @@ class Behaviour:
                 policy, source, past, share, schedule.rng, background=background
             )
         if guide is not None:
-            policy = self._stateful["guide/"] = Guide(policy, source, guide, config.guide.steps, schedule)
+            policy = self._stateful[_GUIDE] = Guide(policy, source, guide, config.guide.steps, schedule)
         if config.exploration.scout_share and source.masks.actions.is_table:
-            policy = self._stateful["scouts/"] = Scouts(policy, source, config.exploration, schedule.rng)
+            policy = self._stateful[_SCOUTS] = Scouts(policy, source, config.exploration, schedule.rng)
         exploration = AnnouncedExploration if source.takes_turns else EpsilonGreedy
         self.policy: Policy = exploration(policy, source, config, schedule)
 
@@ -44,7 +46,7 @@ class Behaviour:
         return {name + key: x for name, part in self._stateful.items() for key, x in part.state().items()}
 
     def restore(self, state: Arrays) -> Arrays:
-        """Returns the arrays that are not its own."""
+        """Restores the guide and the scouts, and returns the remaining arrays."""
         for name, part in self._stateful.items():
             part.restore(under(name, state))
-        return {name: x for name, x in state.items() if not name.startswith(("guide/", "scouts/"))}
+        return {name: x for name, x in state.items() if not name.startswith(_PREFIXES)}

@@ -55,4 +55,5 @@ class EpsilonGreedy:
     def act(self, turns: Turns, forced: np.ndarray) -> Moves:
         epsilons = self._ladder.epsilons()
         longest = self._ladder.longest_holds if self._schedule.progress < self._holds_until else 1
-        return self._inner.act(turns, self._held.choose(self._schedule.rng, turns, epsilons, longest))
+        random = self._held.choose(self._schedule.rng, turns, epsilons, longest)
+        return self._inner.act(turns, np.where(random < 0, forced, random))

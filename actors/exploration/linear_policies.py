@@ -25,7 +25,7 @@ class LinearPolicies:
         self._real = np.zeros(features, bool)  # The order of whole numbers may mean nothing.
 
     @staticmethod
-    def fit(actions: int, x: np.ndarray) -> bool:
+    def apply_to(actions: int, x: np.ndarray) -> bool:
         return x.dtype.kind == "f" and actions * x.shape[1] <= _MOST_WEIGHTS
 
     def observe(self, x: np.ndarray, finders: np.ndarray) -> None:
@@ -37,7 +37,7 @@ class LinearPolicies:
             self._moments, self._recent = updated(self._moments, np.concatenate(self._recent)), []
 
     def begin(self, rng: np.random.Generator, streams: np.ndarray, scouting: np.ndarray) -> None:
-        """Of these streams, whose episodes begin, it takes on some that are `scouting`."""
+        """These streams begin an episode. Some of those that are `scouting` get a new linear policy."""
         share = _SHARE * min(1, _EPISODES_PER_FIND * (1 + self._finds) / max(1, self._episodes)) ** 2
         self.playing[streams] = scouting[streams] & (rng.random(len(streams)) < share * self._real.any())
         new = streams[self.playing[streams]]

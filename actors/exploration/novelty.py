@@ -32,7 +32,7 @@ class Novelty:
 
     @property
     def coarse(self) -> bool:
-        """Whether a row stands for a region, which takes several steps to cross."""
+        """True if observations are rounded, so that one row of the table covers a region."""
         return bool(np.any(self._scale != 1))
 
     def places(self, x: np.ndarray) -> np.ndarray:
@@ -65,7 +65,7 @@ class Novelty:
         self.steps_without_news = (self.steps_without_news + len(a_tm1)) * bool(
             self._tries[s_tm1, a_tm1].all()
         )
-        self._tries[s_tm1, a_tm1] += 1
+        np.add.at(self._tries, (s_tm1, a_tm1), 1)
         self._recent.append((s_tm1, a_tm1, s_t, legal_t, over))
         self._steps += 1
         for step in reversed(self._recent) if self._steps % _SWEEP_STEPS == 0 else [self._recent[-1]]:

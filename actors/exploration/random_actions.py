@@ -18,7 +18,7 @@ class HeldActions:
     def choose(
         self, rng: np.random.Generator, turns: Turns, chance: np.ndarray | float, longest: np.ndarray | int
     ) -> np.ndarray:
-        """The forced numbers. With `chance`, a free stream takes one, for `longest` turns at most."""
+        """Each row's forced action, or -1. With probability `chance`, a stream starts holding a new one."""
         at, rows = turns.streams, len(turns.streams)
         left, forced = self._turns_left[at], self._forced[at]
         holding = (left > 0) & ~turns.steps.first & self._masks.allows(turns.legal, self._held[at])

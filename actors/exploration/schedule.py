@@ -10,6 +10,6 @@ class Schedule:
     rng: np.random.Generator
     actor: int = 0
     actors: int = 1
-    """That the run has. It may grow."""
+    """The number of actors in the run, which may grow."""
     progress: int = 0
     """The transitions that the run has inserted so far."""

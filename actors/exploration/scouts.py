@@ -92,7 +92,7 @@ class Scouts:
         held = self._held.choose(rng, turns, 1.0, _LONGEST_HOLD_STEPS)
         best = novelty.best(rng, places, legal, held)
         best = np.where(crossing & self._masks.allows(legal, previous), previous, best)
-        if self._linear is None and LinearPolicies.fit(self._masks.size, x):
+        if self._linear is None and LinearPolicies.apply_to(self._masks.size, x):
             self._linear = LinearPolicies(self._streams, self._masks.size, x.shape[1])
         if self._linear is not None:
             self._linear.observe(x, at[found])

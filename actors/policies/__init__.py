@@ -12,8 +12,9 @@ class Policy(Protocol):
     def act(self, turns: Turns, forced: np.ndarray) -> Moves:
         """Legal moves for the rows that are `asked`. A policy keeps what it remembers by stream.
 
-        `forced` is how a wrapper takes over moves of the network: it holds the numbers that must be played,
-        and -1 where the network is free. So the network's memory knows the actions that were really taken.
+        `forced` is how a wrapper takes over moves of the network: it holds the actions to play, and -1
+        where the network is free. So the network's memory knows the actions that were really taken. A
+        wrapper passes on those that it does not replace. Rules and chance are never wrapped, and ignore it.
         """
 
 

@@ -47,7 +47,7 @@ class RulePolicy:
         return Moves.plain(numbers)._replace(exact=exact if any(self._masks.actions.continuous) else {})
 
     def _ask(self, row: int, legal: np.ndarray) -> tuple[np.ndarray, Any]:
-        """The nearest numbers, and the action as it came."""
+        """The indices of the nearest action, and the rule's own action."""
         player, viewpoint = self._players[row], self._source.viewpoint(row)
         own, whose = player.act(viewpoint), "" if viewpoint.agent is None else f" of {viewpoint.agent}"
         if (numbers := viewpoint.actions.encode(own)) is None:

@@ -8,27 +8,27 @@ from typing import Any
 
 import dm_env
 
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.reading import masks_of
-from raybow.actors.sources.envs.source import EnvSource
 from raybow.common.specs.env_spec import EnvSpec
 
 
 class ServedEnvs:
     """A factory for `start_server`. Each live environment has the lowest `env_index` that was free."""
 
-    def __init__(self, source: EnvSource, spec: EnvSpec) -> None:
-        self._source, self._spec = source, spec
+    def __init__(self, maker: EnvMaker, spec: EnvSpec) -> None:
+        self._maker, self._spec = maker, spec
         self._taken: set[int] = set()
         self._lock = threading.Lock()
 
     def __call__(self, seed: int, settings: Mapping[str, Any]) -> dm_env.Environment:
-        source = dataclasses.replace(self._source, kwargs={**self._source.kwargs, **settings})
+        maker = dataclasses.replace(self._maker, kwargs={**self._maker.kwargs, **settings})
         with self._lock:
             index = next(index for index in itertools.count() if index not in self._taken)
             self._taken.add(index)
         try:
             return _Served(
-                source.make_single(seed, index, "served"), self._spec, lambda: self._taken.discard(index)
+                maker.make_single(seed, index, "served"), self._spec, lambda: self._taken.discard(index)
             )
         except BaseException:
             self._taken.discard(index)

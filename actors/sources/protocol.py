@@ -19,7 +19,7 @@ class Turns(NamedTuple):
     """The present turn in each of N rows."""
 
     steps: Steps  # as the streams see them: FIRST at a seat's first turn, and LAST when it is out
-    episodes: Steps  # as the simulators see them: LAST when all seats are out
+    episodes: Steps  # the same time steps as the simulators see them: LAST when all seats are out
     streams: np.ndarray  # [N], whose turn it is
     asked: np.ndarray  # bool [N], the rows that wait for an action
     legal: np.ndarray  # bool [N, masks.size]
@@ -32,7 +32,7 @@ class Moves(NamedTuple):
     actions: np.ndarray  # int32 [N, *actions.shape], by number
     explored: np.ndarray  # bool [N], not the action that the network holds best
     learnt: np.ndarray  # bool [N], to be learnt from
-    guided: np.ndarray  # float32 [N], the run's progress until which the move is imitated; mostly 0
+    guided: np.ndarray  # float32 [N], a deadline: the move is imitated until the run has so many steps
     memory: np.ndarray  # [N, network.memory], the recurrent state after the move
     exact: Mapping[int, Any] = {}  # by row, continuous actions that need not be one of the bins
     predicted: Callable[[], np.ndarray] | None = None  # gives [2, N, atoms]: returns, and their probabilities
@@ -50,7 +50,7 @@ class Moves(NamedTuple):
 
     @classmethod
     def none(cls, source: "Source", memory: int) -> Self:
-        """For a step at which no row is asked."""
+        """Placeholder moves, for a step at which no row needs an action."""
         return cls.plain(np.zeros((source.size, *source.masks.actions.shape)), memory)
 
 
@@ -66,6 +66,11 @@ class Viewpoint(NamedTuple):
 
 
 class Source(Protocol):
+    """Every row must show a new turn at every step: a repeated one would be paid and stored twice.
+
+    `step` may block. If that can take long, it calls `heartbeat.beat()`, or its worker counts as hung.
+    """
+
     envs: BatchedEnv
     """The simulators: their seeds, faults and infos."""
     size: int
@@ -74,9 +79,9 @@ class Source(Protocol):
     sides: np.ndarray
     """bool `[sides, seats]`: the seats that play together. There are several sides only among rivals."""
     in_lockstep: bool
-    """Whether each row is always the same stream."""
+    """True if each row is one fixed stream. Otherwise each stream gets an adder of its own."""
     takes_turns: bool
-    """Whether other seats answer a move within the transition that is learnt from it."""
+    """True if other seats move between a seat's action and the observation that it learns from."""
 
     def reset(self) -> Turns: ...
 
@@ -86,4 +91,4 @@ class Source(Protocol):
     def viewpoint(self, row: int) -> Viewpoint: ...
 
     def for_learning(self, moves: Moves, turns: Turns) -> tuple[Moves, Turns]:
-        """The latest step as the adder is to get it."""
+        """Rewrites the latest step for the adder. Call it exactly once after each `reset` or `step`."""

@@ -112,7 +112,7 @@ class Architecture(BaseModel):
 
     @property
     def state_size(self) -> int:
-        """Of a policy's state: the core's, and the numbers of the previous action."""
+        """The size of a policy's state: the recurrent core's, plus the previous action's indices."""
         return self.memory and self.memory + math.prod(self.spec.actions.shape)
 
     def torso_of(self, entry: Entry) -> str:

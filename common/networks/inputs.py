@@ -54,7 +54,7 @@ class Input:
         return x
 
     def stacks_wanted(self, stacks: int) -> int:
-        """How many of that many `adapt` would like to see."""
+        """How many of the available `stacks` `adapt` needs."""
         cells = math.prod(self._grid)
         rows = self.scaler.rows_wanted(stacks * cells)
         return rows and max(rows // cells, _LEAST_IMAGES_TO_ADAPT_TO)

@@ -148,13 +148,13 @@ class Network:
         return outputs
 
     def _previous_action(self, history: History) -> tf.Tensor:
-        """An episode's start counts as one more."""
+        """Encodes the previous action, with an extra feature that marks an episode's start."""
         first = tf.reshape(tf.cast(history.first, tf.float32), [-1, 1])
         actions = tf.reshape(history.previous_action, [-1, *self.architecture.spec.actions.shape])
         return tf.concat([self.readout.encode(tf.maximum(actions, 0)) * (1 - first), first], axis=1)
 
     def mask_of(self, observations: Stacks) -> Mask:
-        """That of each stack's newest frame."""
+        """The mask of each stack's newest frame."""
         if MASK not in observations:
             return None
         return tf.reshape(observations[MASK][:, -1], [-1, self.mask_format.size])

@@ -32,7 +32,7 @@ class Packing:
                 count = categories_of(entry)
                 alike[entry.dtype, count and (entry.bounds[0], (count - 1).bit_length())].append(entry)  # type: ignore[index]
         self.members: dict[str, list[Entry]] = {group[0].name: group for group in alike.values()}
-        """Of each joined array, which takes the name of its first."""
+        """The entries of each joined array, which takes the name of its first."""
         joined = {entry.name for group in alike.values() for entry in group}
         self._apart = [entry.name for entry in spec.entries if entry.name not in joined]
         entries = (*map(_joined, alike.values()), *(e for e in spec.entries if e.name not in joined))

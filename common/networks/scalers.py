@@ -18,7 +18,7 @@ class Scaler(Protocol):
         """From `[..., width]` to float32 of the same shape."""
 
     def rows_wanted(self, rows: int) -> int:
-        """How many of that many rows `adapt` would like to see."""
+        """How many of the available `rows` `adapt` needs."""
 
     def adapt(self, sample: np.ndarray) -> None:
         """Learns from `[rows, width]`."""

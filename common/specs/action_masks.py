@@ -23,11 +23,11 @@ _FIX = "Give it a 1 for each legal action and a 0 for each other, or set env.ign
 
 
 class BadMask(UsageError):
-    """No new episode or environment would mend it."""
+    """A malformed mask, which rebuilding the environment would not fix."""
 
 
 class JointMask(BadMask):
-    """It came where masks are held per part."""
+    """A joint mask came, but the run holds its masks per part."""
 
 
 class MaskFormat:
@@ -37,10 +37,10 @@ class MaskFormat:
         """`form` is the one that the environment gives. A table's masks are held joint in any case."""
         self.actions = actions
         self.parts = np.flatnonzero(np.logical_not(actions.continuous))
-        """Those that a mask speaks of."""
+        """The indices of the discrete parts, which are the ones that a mask covers."""
         self.sizes = [actions.sizes[part] for part in self.parts]
         self.starts = np.cumsum([0, *self.sizes])[:-1]
-        """Of each of them, in a mask per part."""
+        """Where each of them starts in a mask per part."""
         self._lengths = {
             nests.dotted(leaf.path) or "action": sum(leaf.sizes(actions.bins))
             for leaf in actions.leaves
@@ -50,7 +50,7 @@ class MaskFormat:
         self.joint = actions.is_table or form == "joint" or not self.sizes
         self.size = self._combinations if self.joint else self._values
         self.last_form: MaskForm | None = None
-        """Of the masks that it has read."""
+        """The form of the latest mask that it has read."""
 
     def form_of(self, length: int, *, if_both: MaskForm) -> MaskForm:
         if length == self._values == self._combinations and len(self.sizes) == 1:

@@ -53,7 +53,7 @@ class Leaf(BaseModel):
 
     @property
     def names(self) -> list[str]:
-        """Of its parts."""
+        """The names of its parts."""
         name = nests.dotted(self.path) or "action"
         return [f"{name}{list(index) if index else ''}" for index in np.ndindex(self.shape)]
 
@@ -71,7 +71,7 @@ class Leaf(BaseModel):
         return [bins if self.continuous else int(high - low) + 1 for low, high in bounds]
 
     def values(self, bins: int) -> list[np.ndarray]:
-        """Of each part. Bins are evenly spaced, and hold both bounds."""
+        """The values of each part. Bins are evenly spaced, and include both bounds."""
         bounds, share = zip(self.low, self.high, strict=True), np.arange(bins) / (bins - 1)
         if self.continuous:
             return [(a * (1 - share) + b * share).clip(a, b).astype(self.dtype) for a, b in bounds]
@@ -89,7 +89,7 @@ class Actions(BaseModel):
     container: Container
     leaves: tuple[Leaf, ...] = Field(alias="parts")
     bins: int = DEFAULT_BINS
-    """Of each continuous part."""
+    """The number of values of each continuous part."""
 
     @classmethod
     def from_dm_env(cls, action_spec: Any) -> Self:
@@ -124,7 +124,7 @@ class Actions(BaseModel):
 
     @property
     def names(self) -> list[str]:
-        """Of the parts, as are the next three."""
+        """One for each part, as are `sizes`, `continuous` and `values`."""
         return [name for leaf in self.leaves for name in leaf.names]
 
     @functools.cached_property
@@ -145,7 +145,7 @@ class Actions(BaseModel):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of the numbers of one action."""
+        """The shape of one action's indices."""
         return () if self.is_table else (len(self.sizes),)
 
     @property
@@ -216,7 +216,7 @@ def digits(combinations: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
 
 
 def _nest(leaves: list[tuple[Any, Any]]) -> Any:
-    """From each leaf's route and value."""
+    """Builds a nested action from each leaf's route and value."""
     route, value = leaves[0]
     if not route or (container := route[0][0]) == "array":
         return value

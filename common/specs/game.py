@@ -28,9 +28,9 @@ class Seat(BaseModel):
 
     name: str
     key: str | None
-    """Under which the network finds its observation. With `None`, the entries stand beside `SEAT`."""
+    """The key of this seat's observation in the network's. With `None`, its entries are at the top level."""
     actions: int
-    """An index into the game's."""
+    """An index into `Game.actions`."""
     masked: bool | None = None
     """Whether it has action masks. `None` if it was not seen to move, as in older stored runs."""
 
@@ -118,7 +118,7 @@ class Seating:
         return {**own, SEAT: np.array(seat, np.int32)}
 
     def mask(self, seat: int, own: Any) -> Any:
-        """The network's, in a form that `MaskFormat.read` takes. `None` stands for no mask."""
+        """Turns a seat's own mask into one over the network's actions. `None` stands for no mask."""
         if self._alike:
             return own
         kind, pieces = self.game.seats[seat].actions, list(self._idle_masks)
@@ -128,7 +128,7 @@ class Seating:
         return np.concatenate(pieces)
 
     def action(self, seat: int, networks: Any) -> Any:
-        """The seat's own, from the network's decoded action."""
+        """Turns the network's decoded action into the seat's own action."""
         if self._alike:
             return networks
         kind = self.game.seats[seat].actions
@@ -151,7 +151,7 @@ class Seating:
         return networks[self._first_values[kind] :][: self.game.actions[kind].count]
 
     def mask_format(self, seat: int) -> MaskFormat:
-        """Of the seat's own actions."""
+        """The format of masks over the seat's own actions."""
         return self._masks[self.game.seats[seat].actions]
 
     def legal(self, seat: int, own: Any) -> np.ndarray:
@@ -166,7 +166,7 @@ class Seating:
             raise BadMask(str(error)) from None
 
     def _place(self, kind: int) -> int:
-        """In the network's action."""
+        """The position of this kind of action within the network's action."""
         tables = len(self._idle_masks) - len(self._blocks)
         return tables + self._blocks.index(kind) if kind in self._blocks else 0
 

@@ -39,7 +39,7 @@ def paths(nest: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 
 def walk(nest: Any) -> Iterator[tuple[str, Any]]:
-    """The same by dotted names."""
+    """Like `paths`, with dotted names."""
     return ((dotted(path), child) for path, child in paths(nest))
 
 

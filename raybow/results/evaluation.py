@@ -25,14 +25,14 @@ from raybow.common.utils import seeding
 from raybow.common.utils.user_code import absolute_reference
 from raybow.results.atari_scores import human_normalised
 from raybow.results.loading import Which, build_network
+from raybow.results.named_policies import episodes_of, policy_of
 from raybow.results.output import local_path
-from raybow.results.players import episodes_of, policy_of
 from raybow.results.video import Film
 from raybow.settings.environment import held_out, require_same_spec, surveyed
 from raybow.settings.games import sides_of
 from raybow.settings.keys import Settings, flatten, to_config
 from raybow.settings.players import absolute_player, read_player
-from raybow.settings.resolve import Env, override, source_of
+from raybow.settings.resolve import Env, maker_of, override
 from raybow.store.locations import Location, for_reading
 from raybow.store.policies import read_policy
 
@@ -122,8 +122,8 @@ def evaluate(
     # Before the simulator can change the working directory.
     film, torso = None if video is None else Film(local_path(video)), torso and absolute_reference(torso)
     spec, together = stored.architecture.spec, config.actors.envs_per_actor > 1
-    source = held_out(source_of(config.env.id, config.env, env), config)
-    source, found = surveyed(source, config, spec, in_pairs=together, apart=False)
+    maker = held_out(maker_of(config.env.id, config.env, env), config)
+    maker, found = surveyed(maker, config, spec, in_pairs=together, apart=False)
     require_same_spec(spec, found.spec, f"the policy in {run.location}")
     config = config.changed({"game.sides": sides_of(found, config)})
     other = read_player("eval.opponent", against, found.spec)
@@ -131,18 +131,18 @@ def evaluate(
     width = config.changed({"eval.episodes": episodes}).eval.width(config.actors.envs_per_actor)
     seeds = seeding.env_seeds(seed, _PURPOSE, count=1 if found.sharing else width)
 
-    with source.directory_kept():
+    with maker.directory_kept():
         if film is not None:
-            camera = Camera(source, spec, seeds[0])
+            camera = Camera(maker, spec, seeds[0])
             with contextlib.closing(camera.envs):
                 filmed, network = make_source(camera.envs, config), build_network(stored, torso)
                 film.shoot(camera, episodes_of(_unprobed(config), filmed, network, other, seed).play(1))
         else:
             network = build_network(stored, torso)
-        with contextlib.closing(make_batch(source, spec, seeds, 0, config.actors.threads)) as envs:
-            streams = make_source(envs, config)
-            games = episodes_of(config, streams, network, other, seed)
-            played, theirs = Evaluator(config, games, policy_of(rival, streams, seed)).score(
+        with contextlib.closing(make_batch(maker, spec, seeds, 0, config.actors.threads)) as envs:
+            source = make_source(envs, config)
+            games = episodes_of(config, source, network, other, seed)
+            played, theirs = Evaluator(config, games, policy_of(rival, source, seed)).score(
                 episodes, seed, _PURPOSE
             )
     same = (config.env, config.eval.env_kwargs) == (trained.env, trained.eval.env_kwargs)
@@ -154,7 +154,7 @@ def evaluate(
         returns=played.returns,
         cut_off=figure.cut_off,
         faults=figure.faults,
-        human_normalised=human_normalised(source.name, figure.mean) if source.is_atari else None,
+        human_normalised=human_normalised(maker.name, figure.mean) if maker.is_atari else None,
         opponent=masked(against),
         baseline=conclusion.compared(played.returns, theirs, seen) if theirs else None,
         info=figure.info or None,
@@ -162,7 +162,7 @@ def evaluate(
     )
     if not played.matches:
         return score
-    return _with_match(score, played.matches[0], _side_names(spec, streams.sides), stored.rating)
+    return _with_match(score, played.matches[0], _side_names(spec, source.sides), stored.rating)
 
 
 def _unprobed(config: Config) -> Config:

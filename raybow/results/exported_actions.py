@@ -11,13 +11,13 @@ class ExportedActions:
     def __init__(self, actions: Actions) -> None:
         self._actions = actions
         self.shape = actions.leaves[0].shape if actions.container == "array" else (len(actions.sizes),)
-        """Of one action. The parts of a dict or tuple stand in a row."""
+        """The shape of one action. The parts of a dict or tuple stand in a row."""
         values = np.concatenate(actions.values, dtype=float if any(actions.continuous) else np.int64)
         narrow = values.dtype.kind == "f" and (values.astype(np.float32) == values).all()
         self.values = values.astype(np.float32) if narrow else values
-        """Of all parts, side by side."""
+        """The values of all parts, side by side."""
         self.starts = np.cumsum([0, *actions.sizes[:-1]], dtype=np.int32)
-        """Of each part among them."""
+        """Where each part starts in `values`."""
 
     def table(self) -> np.ndarray:
         """Each action of a table."""
@@ -25,7 +25,7 @@ class ExportedActions:
         return self.values[parts + self.starts].reshape(-1, *self.shape)
 
     def numbers(self, played: np.ndarray) -> np.ndarray:
-        """Of a batch of actions, or for values that are not the action space's, of the nearest."""
+        """The indices of a batch of actions. A value between two bins gets the nearer one."""
         values = np.split(self.values, self.starts[1:])
         columns = played.reshape(len(played), -1).T
         nearest = [np.abs(x[:, None] - own).argmin(axis=1) for x, own in zip(columns, values, strict=True)]
@@ -39,7 +39,7 @@ class ExportedActions:
         return np.maximum.reduceat(values, starts, axis=1) - taken
 
     def described(self) -> dict[str, Any]:
-        """For the JSON file."""
+        """The actions as the JSON file beside an export lists them."""
         actions, description = self._actions, dict[str, Any]()
         if actions.is_table:
             description["actions"] = self.table().tolist()

@@ -50,7 +50,7 @@ def check(model: Model, network: Network) -> float:
 def _random_mask(
     rng: np.random.Generator, network: Network, described: ModelInput
 ) -> tuple[np.ndarray, np.ndarray]:
-    """As the model takes it, and as the policy does."""
+    """A random mask in two forms: as the model takes it, and as the policy does."""
     masks, given = network.mask_format, rng.random((_EPISODES, *described.shape)) < 0.5
     newest = given[:, -1] if described.stacked else given
     if network.architecture.spec.mask_form != "per part":

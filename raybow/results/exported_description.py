@@ -6,7 +6,7 @@ import numpy as np
 
 from raybow.actors.sources.envs.atari import LIFE_OPTIONS
 from raybow.actors.sources.envs.atari import OPTIONS as ATARI_OPTIONS
-from raybow.actors.sources.envs.source import EnvSource
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.common.config import Config
 from raybow.common.networks.architecture import Architecture
 from raybow.common.networks.network import Network
@@ -67,7 +67,7 @@ def describe(stored: StoredPolicy, config: Config, network: Network) -> dict[str
         outside.append(f"Put the arrays of `{MASK}` in one row, in the order of the action's parts.")
     if spec.game:
         _describe_seats(description, stored.architecture, inputs)
-    if EnvSource(config.env.id).is_atari:
+    if EnvMaker(config.env.id).is_atari:
         description["atari_preprocessing"] = (
             ATARI_OPTIONS | config.env.kwargs | dict.fromkeys(LIFE_OPTIONS, False)
         )

@@ -24,7 +24,7 @@ class Export:
     description: Path
     """A JSON file that lists the inputs and outputs, and what the caller has to do outside the model."""
     largest_difference: float
-    """From the live policy's values, over 1,000 random observations."""
+    """The largest difference from the live policy's values, over 1,000 random observations."""
 
 
 def export(

@@ -37,7 +37,7 @@ def output_names(network: Network) -> list[str]:
 
 
 def model_inputs(network: Network) -> dict[str, ModelInput]:
-    """By the entry of the observation. The recurrent state is not among them."""
+    """The model's inputs, by the observation's entry. The recurrent state is not among them."""
     spec, stack = network.architecture.spec, network.architecture.frame_stack
     taken, typical = (
         output_names(network) + [STATE] * bool(network.architecture.memory),

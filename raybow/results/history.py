@@ -35,7 +35,7 @@ class History(NamedTuple):
     evaluations: Columns
     episode: Snapshot | None
     measures: dict[str, np.ndarray]
-    """The user's own, each as steps and means: in evaluations, or else in training."""
+    """The user's own measures, each as steps and means: from evaluations, or else from training."""
 
 
 def read_history(location: Location) -> History:

@@ -25,7 +25,7 @@ _RESULTS = ("wins", "draws", "losses")
 
 
 def _replay_ratio(training: Columns) -> np.ndarray:
-    """Over a twentieth of the run at a time: between two reports it swings by whole chunks."""
+    """Samples per insert, over a twentieth of the run at a time, since whole chunks make it swing."""
     sampled, inserted = training["sampled"], training["inserted"]
     before = np.maximum(0, np.arange(len(sampled)) - max(1, len(sampled) // 20))
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -99,7 +99,7 @@ def report(*directories: Location, out: Location | None = None) -> Path:
 
 
 def _baseline(runs: list[History]) -> float | None:
-    """By the last figure, which has the most episodes, or else by the latest evaluation."""
+    """The baseline's mean: from the last figure if there is one, or else from the latest evaluation."""
     finals = [(run.status.get("final") or {}).get("baseline") for run in runs]
     known = [
         final["mean"] if final else run.status.get("baseline_return")

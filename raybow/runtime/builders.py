@@ -10,9 +10,9 @@ from raybow.actors.evaluation.episodes import Episodes
 from raybow.actors.evaluation.evaluator import Evaluator
 from raybow.actors.exploration.schedule import Schedule
 from raybow.actors.loop import try_out
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.faults import closed_on_error
 from raybow.actors.sources.envs.make import make_batch
-from raybow.actors.sources.envs.source import EnvSource
 from raybow.actors.sources.make import make_source
 from raybow.actors.sources.protocol import Source
 from raybow.common.item_kinds import item_kind
@@ -20,25 +20,20 @@ from raybow.common.messages import SharedWeights, Weights
 from raybow.common.tensorflow.cache import cleared_on_failure
 from raybow.common.tensorflow.startup import import_tensorflow, start_tensorflow
 from raybow.common.utils import seeding
-from raybow.results.players import episodes_of, policy_of
+from raybow.results.named_policies import episodes_of, policy_of
 from raybow.settings.resolve import Plan
 
 if TYPE_CHECKING:
     from raybow.common.networks.network import Network
 
+Share = Callable[[Weights], SharedWeights]
+
 _TRIAL_SECONDS = 0.5
 
 
 @cleared_on_failure()
-def build_worker(
-    plan: Plan,
-    role: str,
-    number: int,
-    incarnation: int,
-    share: Callable[[Weights], SharedWeights],
-    *,
-    inline: bool,
-) -> Any:
+def build_worker(plan: Plan, worker_id: tuple[str, int, int], share: Share, *, inline: bool) -> Any:
+    role = worker_id[0]
     import_tensorflow_for(plan, role, inline=inline)
     from raybow.common.tensorflow.calls import on_the_cpu
     from raybow.common.tensorflow.gpu import require_gpu
@@ -47,21 +42,15 @@ def build_worker(
     if gpu is True:
         require_gpu("learner.gpu" if role == "learner" else "actors.gpu")
     with on_the_cpu(not gpu):  # With --inline, every role sees the GPU.
-        return _build(plan, role, number, incarnation, share, inline)
+        return _build(plan, worker_id, share, inline)
 
 
 def _gpu_setting(plan: Plan, role: str) -> bool | str:
     return plan.config.learner.gpu if role == "learner" else role != "replay" and plan.config.actors.gpu
 
 
-def _build(
-    plan: Plan,
-    role: str,
-    number: int,
-    incarnation: int,
-    share: Callable[[Weights], SharedWeights],
-    inline: bool,
-) -> Any:
+def _build(plan: Plan, worker_id: tuple[str, int, int], share: Share, inline: bool) -> Any:
+    role, number, incarnation = worker_id
     config = plan.config
     if role == "replay":
         from raybow.replay.shard import Shard
@@ -78,17 +67,17 @@ def _build(
         return Learner(config, network, share, incarnation, prefetch=not inline)
 
     # The evaluator's `env_index` comes first, since actors may join later.
-    per_actor = 1 if plan.source.streams else config.actors.envs_per_actor
+    per_actor = 1 if plan.maker.streams else config.actors.envs_per_actor
     evaluated = config.eval.width(per_actor)
     count, first_index = (
         (evaluated, 0) if role == "evaluator" else (per_actor, evaluated + number * per_actor)
     )
     seeds = seeding.env_seeds(config.seed, role, number, incarnation, count=count)
 
-    def open_source(recipe: EnvSource) -> Source:
-        return make_source(make_batch(recipe, plan.spec, seeds, first_index, config.actors.threads), config)
+    def open_source(maker: EnvMaker) -> Source:
+        return make_source(make_batch(maker, plan.spec, seeds, first_index, config.actors.threads), config)
 
-    source = open_source(plan.evaluated_source if role == "evaluator" else plan.source)
+    source = open_source(plan.evaluated_maker if role == "evaluator" else plan.maker)
     with closed_on_error(source.envs):
         if role == "actor":
             return _actor(plan, source, network, number, incarnation, seeds[0], inline)
@@ -97,7 +86,7 @@ def _build(
             return episodes_of(config, source, network, plan.players["eval.opponent"], seeds[0])
 
         baseline = policy_of(plan.players["eval.baseline"], source, seeds[0])
-        in_training = (lambda: episodes(open_source(plan.source))) if config.eval.env_kwargs else None
+        in_training = (lambda: episodes(open_source(plan.maker))) if config.eval.env_kwargs else None
         return Evaluator(config, episodes(source), baseline, in_training)
 
 

@@ -83,7 +83,7 @@ class Checkpointer:
         return self._writer.submit(self._policies.rescore_best, eval_return, score)
 
     def best_weights(self) -> Future[Weights | None]:
-        """Once all that has been offered is stored."""
+        """The best policy's weights, after all earlier writes have finished."""
         return self._writer.submit(self._policies.best_weights)
 
     def checkpoint(

@@ -15,7 +15,7 @@ class Corrections:
         self._kept: list[np.ndarray] = []
         self._unseen = 0
         self.changes: Settings = {}
-        """Once there are some, the run writes a checkpoint and goes on from it with `corrected()`."""
+        """The corrected settings. Once there are any, the run writes a checkpoint and goes on from it."""
 
     def note(self, seat_returns: np.ndarray | None) -> None:
         """Takes `[episodes, seats]`."""

@@ -48,7 +48,7 @@ class League:
 
     @property
     def rivals(self) -> list[SharedWeights]:
-        """Of the next evaluation."""
+        """The earlier policies that the next evaluation plays against."""
         return [member.shared for member in self._rivals()]
 
     def admit(self, evaluation: Evaluation, *, crowned: bool = False) -> Standing:
@@ -74,7 +74,7 @@ class League:
         return Standing(rating, best)
 
     def rescore_best(self, eval_return: float) -> None:
-        """What it earns against the opponent, in the game as it is now."""
+        """Updates the best policy's return against the opponent, after it was evaluated again."""
         if self._members:
             self._members[self._best] = self._members[self._best]._replace(eval_return=eval_return)
 
@@ -95,7 +95,7 @@ class League:
         return self._members[self._best : self._best + 1] + other
 
     def _upper_bound(self, values: Sequence[float], standard_errors: float) -> float:
-        """Of the mean. Whole rounds of the sides give the error, so a side's advantage is not in it."""
+        """An upper bound of the mean. The error comes from whole rounds, so no side's advantage is in it."""
         size = self._sides if len(values) >= 2 * self._sides else 1
         rounds = np.reshape(values[: len(values) // size * size], (-1, size)).mean(axis=1)
         error = rounds.std(ddof=1) / math.sqrt(len(rounds)) if len(rounds) > 1 else math.inf

@@ -56,7 +56,7 @@ class Host:
 
     def start(self) -> dict[str, Any]:
         """Builds the worker, and returns the facts that the status shows of it."""
-        self._worker = WorkerFiles(build_worker(self._plan, *self._id, self._share, inline=self._inline))
+        self._worker = WorkerFiles(build_worker(self._plan, self._id, self._share, inline=self._inline))
         return {"pid": os.getpid(), "device": getattr(self._worker, "device", "CPU:0")}
 
     def ping(self) -> None:

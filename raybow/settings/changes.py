@@ -23,6 +23,6 @@ def simulator_change(stored: Mapping[str, Any], plan: Plan, *, inline: bool) -> 
     if now.plays_like(before):
         return None
     # That proves nothing if the simulator does not repeat itself.
-    _, again = surveyed(plan.source, plan.config, plan.spec, in_pairs=False, apart=not inline)
+    _, again = surveyed(plan.maker, plan.config, plan.spec, in_pairs=False, apart=not inline)
     changed = now.plays_like(again.fingerprint) and not before.plays_like(again.fingerprint)
     return "The simulator's behaviour has changed" if changed else None

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from raybow.actors.sources.envs.source import EnvSource
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.survey import MEASURE_SECONDS, Survey, survey
 from raybow.common.config import Config
 from raybow.common.errors import UsageError
@@ -16,15 +16,15 @@ from raybow.common.specs.env_spec import MASK, Entry, EnvSpec
 
 
 def surveyed(
-    source: EnvSource,
+    maker: EnvMaker,
     config: Config,
     stored: EnvSpec | None,
     *,
     in_pairs: bool,
     apart: bool,
     timed: bool = True,
-) -> tuple[EnvSource, Survey]:
-    """The source, with what the survey found out about it. `stored` is the spec that a run goes on with.
+) -> tuple[EnvMaker, Survey]:
+    """The maker, with what the survey found out about it. `stored` is the spec that a run goes on with.
 
     Unless it is `timed`, the survey plays all its steps, however long they take.
     """
@@ -32,7 +32,7 @@ def surveyed(
         if config.env.mask not in ("auto", stored.mask_name):
             raise UsageError("env.mask cannot change in a run. Start a new one, perhaps with warm_start.")
         unmasked = not stored.masked and stored.mask_name == MASK
-        source = dataclasses.replace(source, mask=stored.mask_name, ignore=source.ignore + (MASK,) * unmasked)
+        maker = dataclasses.replace(maker, mask=stored.mask_name, ignore=maker.ignore + (MASK,) * unmasked)
     options: dict[str, Any] = {"in_pairs": in_pairs, "episodes": config.network.memory > 0}
     # A stored game needs long random play only if its sides are still in doubt.
     options["game"] = new = stored is None or (stored.game is not None and config.game.sides is None)
@@ -40,15 +40,15 @@ def surveyed(
     if apart:
         from raybow.actors.sources.envs.survey_process import survey_apart
 
-        found = survey_apart(source, config.supervision, **options)
+        found = survey_apart(maker, config.supervision, **options)
     else:
-        found = deque(survey(source, **options), maxlen=1)[0]
-    return dataclasses.replace(source, streams=found.streams, waits=found.waits), found
+        found = deque(survey(maker, **options), maxlen=1)[0]
+    return dataclasses.replace(maker, streams=found.streams, waits=found.waits), found
 
 
-def held_out(source: EnvSource, config: Config) -> EnvSource:
-    """The same for evaluation."""
-    return dataclasses.replace(source, kwargs={**source.kwargs, **config.eval.env_kwargs})
+def held_out(maker: EnvMaker, config: Config) -> EnvMaker:
+    """The maker of the evaluated instances, with `eval.env_kwargs` applied."""
+    return dataclasses.replace(maker, kwargs={**maker.kwargs, **config.eval.env_kwargs})
 
 
 def stored_form(found: Survey, revision: int) -> EnvSpec:

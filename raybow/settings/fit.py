@@ -24,7 +24,7 @@ SHAPING_KEYS = (
 
 
 def require_memory(config: Config, needed: int) -> None:
-    """`needed` is for the replay."""
+    """`needed` is the replay's size in bytes."""
     memory = machine_memory().total
     if needed > 0.9 * memory:
         fitting = int(config.replay.capacity * 0.6 * memory / needed)

@@ -22,7 +22,7 @@ _KINDS = {
 
 
 def game_settings(found: Survey, draft: Config) -> tuple[Settings, list[str]]:
-    """Those that are left to raybow, and a note on them."""
+    """The game's kind, sides and opponent, and notes on how they were chosen."""
     sides = sides_of(found, draft)
     if (game := found.spec.game) is None or found.game is None:
         return {}, []
@@ -47,7 +47,7 @@ def game_settings(found: Survey, draft: Config) -> tuple[Settings, list[str]]:
 
 
 def sides_of(found: Survey, config: Config) -> Sides | None:
-    """Those that are given, or else those that random play has shown."""
+    """The sides that the user gave, or else those that random play has shown."""
     if found.spec.game is None or found.game is None:
         _require_no_game_keys(config)
         return None
@@ -80,7 +80,7 @@ def _sides_text(sides: Sides) -> str:
 
 
 def game_defaults(found: Survey, given: Settings) -> tuple[Settings, list[str]]:
-    """Also gives a note, if they change what is learnt."""
+    """The defaults for this game, and a note on each that changes what is learnt."""
     assert found.spec.game is not None and found.game is not None
     traits, moves = found.game, max(1, found.longest_episode)
     kind, notes = given["game.kind"], []

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from raybow.actors.sources.envs.catalogs import registration_of
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.fingerprint import Fingerprint
-from raybow.actors.sources.envs.source import EnvSource
 from raybow.actors.sources.envs.survey import Survey
 from raybow.common.config import BUILT_IN_TORSOS, Config, EnvConfig
 from raybow.common.errors import UsageError
@@ -48,13 +48,13 @@ class Plan(NamedTuple):
     """All that a worker needs to build itself."""
 
     config: Config
-    source: EnvSource
+    maker: EnvMaker
     architecture: Architecture
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    """Both are for the user, at the start."""
+    """Warnings and notes are shown to the user at the start."""
     players: Mapping[str, Named | None] = dict.fromkeys(PLAYER_KEYS)
-    """By the key that names them."""
+    """The opponent, the guide and the baseline, by their config keys."""
     shrinkage: Mapping[str, float] = {}
     """By entry, the share of their size that its frames were seen to keep under compression."""
     fingerprint: Fingerprint = Fingerprint()
@@ -64,8 +64,8 @@ class Plan(NamedTuple):
         return self.architecture.spec
 
     @property
-    def evaluated_source(self) -> EnvSource:
-        return held_out(self.source, self.config)
+    def evaluated_maker(self) -> EnvMaker:
+        return held_out(self.maker, self.config)
 
     @property
     def layout(self) -> Layout:
@@ -109,15 +109,13 @@ def resolve(
     draft = _draft(preset, given)
     given |= _absolute_paths(draft)
     earlier = None if resumed or draft.warm_start is None else _architecture_in(given["warm_start"])
-    source, spec, found, demanded, warnings = _read_environment(
-        draft, given, env, resumed, earlier, processes
-    )
+    maker, spec, found, demanded, warnings = _read_environment(draft, given, env, resumed, earlier, processes)
     decided, notes = game_settings(found, draft)
     notes += found.notes
     given |= demanded | decided
     players = {key: read_player(key, given.get(key), found.spec) for key in PLAYER_KEYS}
 
-    defaults = {"env.frame_stack": 4 if source.is_atari else 1}
+    defaults = {"env.frame_stack": 4 if maker.is_atari else 1}
     defaults |= defaults_for(spec, found.longest_episode, preset)
     if "steps" in given:
         defaults["guide.steps"] = max(1, draft.steps * 2 // 3)
@@ -144,7 +142,7 @@ def resolve(
         require_trainable_size(architecture)
     return Plan(
         config,
-        source,
+        maker,
         architecture,
         tuple(warnings),
         tuple(notes),
@@ -174,18 +172,18 @@ def _read_environment(
     resumed: Mapping[str, Any] | None,
     earlier: Architecture | None,
     processes: str | None,
-) -> tuple[EnvSource, EnvSpec, Survey, Settings, list[str]]:
+) -> tuple[EnvMaker, EnvSpec, Survey, Settings, list[str]]:
     """Also gives the settings that the environment or stored weights demand, and the warnings."""
     alone = given.get("actors.envs_per_actor") == 1 and processes != "one"
     stored = EnvSpec.model_validate(resumed["spec"]) if resumed else None
-    source = source_of(given["env.id"], draft.env, env)
-    source, found = surveyed(
-        source, draft, stored, in_pairs=not alone, apart=processes == "many", timed=processes != "one"
+    maker = maker_of(given["env.id"], draft.env, env)
+    maker, found = surveyed(
+        maker, draft, stored, in_pairs=not alone, apart=processes == "many", timed=processes != "one"
     )
 
     if draft.eval.env_kwargs:
         _, other = surveyed(
-            held_out(source, draft), draft, stored or found.spec, in_pairs=False, apart=processes == "many"
+            held_out(maker, draft), draft, stored or found.spec, in_pairs=False, apart=processes == "many"
         )
         require_same_spec(found.spec, other.spec, "training, without eval.env_kwargs")
         if other.streams != found.streams:
@@ -214,7 +212,7 @@ def _read_environment(
         demanded["actors.envs_per_actor"] = int(width)
         if found.streams and given.get("actors.envs_per_actor", width) != width:
             warnings.append(f"Each actor steps one vector, so actors.envs_per_actor is its size, {width}.")
-    return source, spec, found, demanded, warnings
+    return maker, spec, found, demanded, warnings
 
 
 def override(settings: Settings, overrides: Settings) -> Settings:
@@ -238,7 +236,7 @@ def _absolute_paths(config: Config) -> Settings:
     return paths | {key: absolute_player(name) for key, name in named.items() if name is not None}
 
 
-def source_of(name: str, config: EnvConfig, env: Env | None) -> EnvSource:
+def maker_of(name: str, config: EnvConfig, env: Env | None) -> EnvMaker:
     forget_edited_modules()
     if env is None or isinstance(env, str):
         if name.startswith(_PYTHON_OBJECT):
@@ -246,9 +244,9 @@ def source_of(name: str, config: EnvConfig, env: Env | None) -> EnvSource:
                 f"This run's environment was the Python object {name.removeprefix(_PYTHON_OBJECT)}, which "
                 "cannot be stored. Pass it again as env=, or name its file with --env file.py:name."
             )
-        return EnvSource(name, config.kwargs, config.ignore, registration_of(name), config.mask)
+        return EnvMaker(name, config.kwargs, config.ignore, registration_of(name), config.mask)
     if not callable(env):
         raise UsageError(
             f"env is a {type(env).__name__}. Pass a name, or a function or class that makes one."
         )
-    return EnvSource(env, config.kwargs, config.ignore, mask=config.mask)
+    return EnvMaker(env, config.kwargs, config.ignore, mask=config.mask)

@@ -151,7 +151,7 @@ class Checkpoints:
         ]
 
     def _own_files(self, folder: Path) -> list[Path]:
-        """With those that a crash has left unfinished."""
+        """The run's files in the folder, including those that a crash has left unfinished."""
         finished = {name: _UNFINISHED.sub(r"\1", name) for name in local_entries(folder)}
         return [
             folder / name for name in finished if is_own(f"{self._root.name}/{folder.name}/{finished[name]}")

@@ -34,7 +34,7 @@ class Part(NamedTuple):
             pass
 
     def read(self, prefix: str = "") -> Snapshot:
-        """With those of its arrays whose names start so."""
+        """Reads only the arrays whose names start with `prefix`."""
         with self._opened() as file:
             return unpack(file, prefix)
 

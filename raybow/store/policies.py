@@ -24,7 +24,7 @@ class StoredPolicy(NamedTuple):
 
 
 class Standing(NamedTuple):
-    """Of a policy among a game's earlier ones."""
+    """How a policy ranks among a game's earlier ones."""
 
     rating: float
     best: bool

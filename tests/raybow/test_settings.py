@@ -8,7 +8,7 @@ import yaml
 from gymnasium import spaces
 
 from raybow import UsageError
-from raybow.actors.sources.envs.source import EnvSource
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.survey import survey
 from raybow.settings import yaml_text
 from raybow.settings.keys import flatten, to_config
@@ -185,7 +185,7 @@ def test_a_board_whose_samples_cost_more_needs_a_slower_simulator_for_more_updat
             def step(self, action):
                 return np.zeros(shape, np.float32), 1.0, False, False, {}
 
-        found = dataclasses.replace(next(survey(EnvSource(Sensor, {}, ()))), step_seconds=1e-3)
+        found = dataclasses.replace(next(survey(EnvMaker(Sensor, {}, ()))), step_seconds=1e-3)
         defaults = defaults_for(found.spec, 100, {})
         return (defaults | measured_defaults(found, found.spec, defaults, {}, timed=True)[0])[
             "replay.samples_per_insert"

@@ -65,10 +65,6 @@ class EnvList:
         """A rebuilt environment takes the place of the old one in this very list."""
         return self._envs
 
-    @property
-    def concurrent(self) -> bool:
-        return self._lanes.concurrent
-
     def reset(self) -> Steps:
         self._steps.clear()
         self._ended = [True] * self.size

@@ -10,8 +10,8 @@ import numpy as np
 from raybow.actors.sources.envs.atari import AtariEnv
 from raybow.actors.sources.envs.batch import EnvList
 from raybow.actors.sources.envs.builder import Builder
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.faults import closed_on_error, describe
-from raybow.actors.sources.envs.source import EnvSource
 from raybow.actors.sources.envs.wrappers import is_a
 from raybow.common.errors import UsageError
 from raybow.common.specs.env_spec import EnvSpec
@@ -41,19 +41,19 @@ class AtariInColour(AtariEnv):
 
 
 class Camera:
-    def __init__(self, source: EnvSource, spec: EnvSpec, seed: int) -> None:
+    def __init__(self, maker: EnvMaker, spec: EnvSpec, seed: int) -> None:
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-        self._name, self.steps_per_second = source.name, 15.0
-        if source.is_atari:
-            self.steps_per_second = _ATARI_FRAMES_PER_SECOND / source.kwargs.get("frameskip", 4)
+        self._name, self.steps_per_second = maker.name, 15.0
+        if maker.is_atari:
+            self.steps_per_second = _ATARI_FRAMES_PER_SECOND / maker.kwargs.get("frameskip", 4)
 
         def make(seed: int, row: int) -> dm_env.Environment:
-            if source.is_atari:
-                return AtariInColour(source.name, source.kwargs, seed)
-            return source.make_single(seed, row, "filmed", render_mode="rgb_array")
+            if maker.is_atari:
+                return AtariInColour(maker.name, maker.kwargs, seed)
+            return maker.make_single(seed, row, "filmed", render_mode="rgb_array")
 
-        self.envs = EnvList(Builder(make, [seed], source.ignore), spec, concurrent=False)
+        self.envs = EnvList(Builder(make, [seed], maker.ignore), spec, concurrent=False)
         self._env = self.envs.members[0]
         with closed_on_error(self.envs):
             self._render = self._renderer()

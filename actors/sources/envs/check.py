@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from dm_env import specs
 
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.play import RandomPlay, differences
 from raybow.actors.sources.envs.protocol import Steps
-from raybow.actors.sources.envs.source import EnvSource
 from raybow.common.specs.env_spec import EnvSpec
 
 _SEED, _OTHER_SEED = 1, 2
@@ -21,16 +21,16 @@ _ROUNDING_STEPS = 8
 class CheckReport:
     spec: EnvSpec
     steps: int
-    """Fewer than were asked for if the simulator is slow or fails."""
+    """The steps played, which are fewer than asked for if the simulator is slow or fails."""
     steps_per_second: float
-    """Of one environment or vector, its resets included."""
+    """The speed of one environment or vector, its resets included."""
     reward_min: float
     reward_max: float
     reward_mean_magnitude: float
     episode_lengths: list[int]
-    """Of the episodes that ended, as are the returns."""
+    """The lengths and the returns are those of the episodes that ended."""
     episode_returns: list[Any]
-    """In a game, an array with each seat's."""
+    """In a game, each return is an array with one value per seat."""
     faults: list[str]
     notes: list[str]
 
@@ -38,13 +38,13 @@ class CheckReport:
 class _Record:
     """What one play gave."""
 
-    def __init__(self, source: EnvSource, seed: int, steps: int, seconds: float) -> None:
+    def __init__(self, maker: EnvMaker, seed: int, steps: int, seconds: float) -> None:
         self.rewards: list[float] = []
         self.lengths: list[int] = []
         self.returns: list[Any] = []
         self.faults: dict[str, str] = {}
         """The first message of each kind, so that a fault of every step is told once."""
-        with RandomPlay(source, seed) as self.play:
+        with RandomPlay(maker, seed) as self.play:
             play, deadline = self.play, time.monotonic() + seconds
             self._observation_spec, self._reward_spec = play.env.observation_spec(), play.env.reward_spec()
             self._running = np.zeros((2, play.simulator.size))  # each stream's length and return
@@ -91,18 +91,18 @@ class _Record:
             )
 
 
-def check(source: EnvSource, steps: int = 300, seconds: float = 5.0) -> CheckReport:
+def check(maker: EnvMaker, steps: int = 300, seconds: float = 5.0) -> CheckReport:
     """Plays three times, each for at most `seconds`: with one seed, with it again, and with another.
 
     Raises `UsageError` if the environment cannot be made or its specs cannot be learnt.
     """
-    record = _Record(source, _SEED, steps, seconds)
+    record = _Record(maker, _SEED, steps, seconds)
     play, faults, notes = record.play, dict(record.faults), []
     if refusal := record.mask_refusal:
         faults = {"mask": refusal} | faults
     if len(play.trace) > 1:
         played = len(record.rewards) // play.simulator.size
-        again, other = (_Record(source, seed, played, seconds) for seed in (_SEED, _OTHER_SEED))
+        again, other = (_Record(maker, seed, played, seconds) for seed in (_SEED, _OTHER_SEED))
         faults = other.faults | again.faults | faults
         if different := differences(play, again.play):
             part, step = next(iter(different.items()))

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from raybow.actors.sources.envs.source import EnvSource
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.common.specs.action_masks import MASK
 
 _NOT_THE_SIMULATORS = {*sys.stdlib_module_names, "__main__", "raybow"}
@@ -17,9 +17,9 @@ _NOT_THE_SIMULATORS = {*sys.stdlib_module_names, "__main__", "raybow"}
 
 class Fingerprint(NamedTuple):
     code: Mapping[str, int] = {}
-    """By the name of each of the user's files. Comments and layout do not count."""
+    """A checksum of each of the user's files, by name. Comments and layout do not count."""
     steps: Sequence[int] = ()
-    """Of each time step of a seeded random play, whose length may vary."""
+    """A checksum of each time step of a seeded random play. Plays may differ in length."""
 
     def edited_files(self, other: "Fingerprint") -> list[str]:
         return [name for name, checksum in self.code.items() if other.code.get(name, checksum) != checksum]
@@ -28,10 +28,10 @@ class Fingerprint(NamedTuple):
         return all(ours == theirs for ours, theirs in zip(self.steps, other.steps, strict=False))
 
 
-def take_fingerprint(source: EnvSource, trace: Sequence[Mapping[str, bytes]]) -> Fingerprint:
+def take_fingerprint(maker: EnvMaker, trace: Sequence[Mapping[str, bytes]]) -> Fingerprint:
     """In the process that has made the simulator, and played the `trace` in it."""
     code = {}
-    for name, file in _own_files(source).items():
+    for name, file in _own_files(maker).items():
         with contextlib.suppress(OSError, SyntaxError, ValueError):
             code[name] = _code_checksum(file.read_bytes())
     # A new run's play has a mask of ones where there is none. A real one shows in the actions that follow.
@@ -44,7 +44,7 @@ def _code_checksum(text: bytes) -> int:
     return zlib.crc32(ast.unparse(ast.parse(text)).encode())
 
 
-def _own_files(source: EnvSource) -> dict[str, Path]:
+def _own_files(maker: EnvMaker) -> dict[str, Path]:
     """The file of a Python object, or all that has been imported from the folder of a named file."""
     files = {
         name: Path(file)
@@ -53,11 +53,11 @@ def _own_files(source: EnvSource) -> dict[str, Path]:
         and isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)
         and "-packages/" not in file
     }
-    if not isinstance(source.id, str):
+    if not isinstance(maker.id, str):
         return {
-            file.name: file for name, file in files.items() if name == getattr(source.id, "__module__", "")
+            file.name: file for name, file in files.items() if name == getattr(maker.id, "__module__", "")
         }
-    if not (target := Path(source.id.rpartition(":")[0])).is_absolute():
+    if not (target := Path(maker.id.rpartition(":")[0])).is_absolute():
         return {}
     folder, real = target.parent.resolve(), map(Path.resolve, files.values())
     return {str(file.relative_to(folder)): file for file in real if file.is_relative_to(folder)}

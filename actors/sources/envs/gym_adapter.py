@@ -22,7 +22,7 @@ class GymnasiumEnv(dm_env.Environment):
         self._action = int if is_a(env.action_space, "Discrete") else converter(self.action_spec())
         self.raw: Any = None
         self.info: Any = None
-        """Both as the latest step gave them."""
+        """The latest observation and info, as the environment returned them."""
         self._seed: int | None = seed
         self._ended = True
 

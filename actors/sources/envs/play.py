@@ -12,12 +12,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.faults import close_quietly, closed_on_error, describe
 from raybow.actors.sources.envs.make import as_simulator
 from raybow.actors.sources.envs.mask_search import MaskSearch, hidden_mask
 from raybow.actors.sources.envs.protocol import Simulator, Steps
 from raybow.actors.sources.envs.reading import changed_actions, empty_mask, read_spec
-from raybow.actors.sources.envs.source import EnvSource
 from raybow.actors.sources.envs.wrappers import layers
 from raybow.actors.sources.games.watch import GameWatch
 from raybow.common.compression import Compressed
@@ -41,8 +41,8 @@ class RandomPlay:
     Making one raises `UsageError` if the environment cannot be made or its specs cannot be learnt.
     """
 
-    def __init__(self, source: EnvSource, seed: int, index: int = 0, *, own_generators: bool = False) -> None:
-        self._source = source
+    def __init__(self, maker: EnvMaker, seed: int, index: int = 0, *, own_generators: bool = False) -> None:
+        self._maker = maker
         self._generators = seeding.global_state(seed) if own_generators else None
         self._modules: list[ModuleType] = []
         self._module_generators: dict[tuple[str, str], Any] = {}
@@ -51,7 +51,7 @@ class RandomPlay:
         """Whether it drew from generators that all instances in a process share."""
         self._spent = np.zeros((2, 2))  # before the first step and after it: by the clock, and computing
         with self._alone(), self._timed(0):
-            self.env = source.make(seed, index)
+            self.env = maker.make(seed, index)
             names = {base.__module__ for layer in layers(self.env) for base in type(layer).__mro__}
             self._modules = [
                 sys.modules[name]
@@ -60,15 +60,15 @@ class RandomPlay:
             ]
         self._generators_at_start = pickle.dumps((self._generators, self._module_generators))
         with closed_on_error(self):
-            self.declared = read_spec(self.env, source.ignore, MASK if source.mask == "auto" else source.mask)
+            self.declared = read_spec(self.env, maker.ignore, MASK if maker.mask == "auto" else maker.mask)
             self.simulator = self._open(None)
         self.steps: Steps | None = None
         self.fault: str | None = None
         """Why the play cannot go on."""
         self.hopeless = False
         """Whether no rebuild would mend that: a bad mask, or a simulator that breaks its protocol."""
-        self.mask_search = MaskSearch(source.ignore)
-        self._searching = source.mask == "auto" and MASK not in source.ignore
+        self.mask_search = MaskSearch(maker.ignore)
+        self._searching = maker.mask == "auto" and MASK not in maker.ignore
         self._mask_seen = self._started = False
         self.watch = GameWatch(self.declared.game) if self.declared.game else None
         self.unfit: dict[str, float] = {}
@@ -76,11 +76,11 @@ class RandomPlay:
         self.trace: list[dict[str, bytes]] = []
         """For each time step, a digest of each of its parts."""
         self.longest_episode = 0
-        """Counting those that have not ended."""
+        """In steps. Episodes that have not ended count too."""
         self.paid_early = False
         """Whether a step paid that did not end its episode."""
         self.rewards: set[float] = set()
-        """Of the first stream."""
+        """The different rewards that the first stream has had."""
         self.step_seconds: list[float] = []
         self.shrinkage: dict[str, list[float]] = {entry.name: [] for entry in self.declared.inputs}
         """Of the first stream's frames, the share of their size that they keep under compression."""
@@ -95,7 +95,7 @@ class RandomPlay:
 
     @property
     def spec(self) -> EnvSpec:
-        """As declared, with the mask if one was given apart."""
+        """The declared spec, plus the mask if that came outside the observation."""
         spec, form = self.declared, self.simulator.mask_format.last_form
         if spec.game and self.watch:
             spec = spec.model_copy(update={"game": spec.game.with_masked(self.watch.masked)})
@@ -103,7 +103,7 @@ class RandomPlay:
 
     @property
     def seconds(self) -> float:
-        """In the simulator, from the first step on."""
+        """The time spent in the simulator, from the first step on."""
         return self._spent[1, 0]
 
     @property
@@ -123,7 +123,7 @@ class RandomPlay:
     def close(self) -> None:
         with self._alone():
             close_quietly(self.env)
-        self._source.go_home()
+        self._maker.go_home()
 
     def play_while(self, wanted: Callable[[], bool]) -> None:
         """Or until a fault. The generators are swapped only once, which costs more than most steps."""
@@ -192,13 +192,13 @@ class RandomPlay:
             self.fault, self.hopeless = refusal, True
 
     def _took_a_named_mask(self) -> bool:
-        """After the first reset. The play then starts again, whether the name was given or found."""
+        """Called after the first reset. If the mask has another name than usual, the play starts again."""
         self._started, name = True, self.declared.mask_name
         if self._searching and not self._mask_seen:
             name = self.mask_search.clear_mask() or name
         if name in (MASK, NO_ENTRY):
             return False
-        self.declared = read_spec(self.env, self._source.ignore, name)
+        self.declared = read_spec(self.env, self._maker.ignore, name)
         self.simulator, self.steps = self._open(None), None
         return True
 
@@ -208,7 +208,7 @@ class RandomPlay:
 
     def _open(self, form: MaskForm | None) -> Simulator:
         spec = self.declared
-        if not spec.masked and MASK not in self._source.ignore:
+        if not spec.masked and MASK not in self._maker.ignore:
             spec = spec.with_mask_apart(form)
         # As float64 nothing is lost, so it shows what the declared dtypes would lose.
         wide = {entry.name: entry.model_copy(update={"dtype": "float64"}) for entry in spec.inputs}
@@ -216,8 +216,7 @@ class RandomPlay:
 
     def _choose(self, steps: Steps) -> np.ndarray:
         masks = self.simulator.mask_format
-        shape = self.simulator.size, masks.size
-        return masks.random(self._rng, steps.observation.get(MASK, np.ones(shape, bool)).reshape(shape))
+        return masks.random(self._rng, steps.legal(masks))
 
     def _note(self, steps: Steps) -> None:
         self._lengths += steps.moved

@@ -60,7 +60,7 @@ class Simulator(Protocol):
 
     size: int
     mask_format: MaskFormat
-    """The one that reads its masks."""
+    """The format with which its masks are read."""
 
     def reset(self) -> Steps: ...
 
@@ -84,7 +84,7 @@ class BatchedEnv(Protocol):
     def step(
         self, actions: np.ndarray, active: np.ndarray | None = None, exact: Mapping[int, Any] = {}
     ) -> Steps:
-        """Plays actions by their numbers, or by row the `exact` ones that lie between bins.
+        """Plays `actions`, given as indices. `exact[row]` overrides a row with a continuous value.
 
         Rows that are not `active` may be skipped, and mean nothing.
         """

@@ -10,10 +10,10 @@ from statistics import fmean, median
 
 import dm_env
 
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.fingerprint import Fingerprint, take_fingerprint
 from raybow.actors.sources.envs.play import RandomPlay, differences
 from raybow.actors.sources.envs.reading import any_masks
-from raybow.actors.sources.envs.source import EnvSource
 from raybow.actors.sources.envs.wrappers import layers, statistics
 from raybow.actors.sources.games.watch import GameTraits
 from raybow.common.errors import UsageError
@@ -34,7 +34,7 @@ _FAULT = "fault"
 @dataclass(frozen=True)
 class Survey:
     spec: EnvSpec
-    """As declared, with the mask if one was given apart."""
+    """The declared spec, plus the mask if that came outside the observation."""
     streams: int | None
     """The size of the vector, if the factory returns one."""
     left_out: dict[str, str]
@@ -42,9 +42,9 @@ class Survey:
     unfit: dict[str, float]
     """By entry, a value that its declared integer dtype does not hold, or for floats float32."""
     running_statistics: tuple[str, ...]
-    """The wrappers that seem to keep some."""
+    """The wrappers that seem to keep running statistics."""
     ignored_mask: bool
-    """There is a mask, but it was not asked for."""
+    """The simulator has a mask, but the run ignores masks."""
     is_maze: bool
     """A grid with long episodes, none of whose steps paid before the last."""
     waits: bool
@@ -54,7 +54,7 @@ class Survey:
     steady_reward: bool
     """Every step paid the same, and that was not 0."""
     step_seconds: float | None
-    """Of one stream. The median, so that it leaves out resets and warming up."""
+    """The time of one stream's step. It is the median, which leaves out resets and warming up."""
     shares_generators: bool
     """It draws from global random generators, so the order in which instances step matters."""
     notes: list[str]
@@ -68,7 +68,7 @@ class Survey:
 
 
 def survey(
-    source: EnvSource,
+    maker: EnvMaker,
     *,
     in_pairs: bool = True,
     episodes: bool = False,
@@ -82,13 +82,13 @@ def survey(
     a game for twice as long again.
     """
     started = time.monotonic()
-    with RandomPlay(source, _SEED, own_generators=True) as alone:
+    with RandomPlay(maker, _SEED, own_generators=True) as alone:
         if alone.advance() is None:
-            raise UsageError(f"Resetting the environment {source.name} failed:\n{alone.fault}")
+            raise UsageError(f"Resetting the environment {maker.name} failed:\n{alone.fault}")
         before = statistics(alone.env)
         longer = episodes or all(alone.declared.actions.continuous)
         planned = _LONGER_PLAY_STEPS if longer else _STEPS
-        yield _findings(source, alone, before, planned)
+        yield _findings(maker, alone, before, planned)
         deadline = time.monotonic() + seconds
         _play(alone, _LEAST_STEPS, math.inf)
         _play(alone, _STEPS, time.monotonic() + _COMPARED_SECONDS)
@@ -105,17 +105,17 @@ def survey(
             raise UsageError(refusal)
         if alone.hopeless:
             raise UsageError(
-                f"After {len(alone.trace) - 1} steps of the environment {source.name}:\n{alone.fault}"
+                f"After {len(alone.trace) - 1} steps of the environment {maker.name}:\n{alone.fault}"
             )
         del alone.trace[compared:]
-        found = _findings(source, alone, before, planned)
+        found = _findings(maker, alone, before, planned)
     yield found
-    if not in_pairs or source.is_atari:
+    if not in_pairs or maker.is_atari:
         yield dataclasses.replace(found, complete=True)
     elif repeatable:
         sharing = None
         with contextlib.suppress(UsageError):  # If only one instance can be made, the workers will say so.
-            sharing = _sharing(source, alone)
+            sharing = _sharing(maker, alone)
         yield dataclasses.replace(found, sharing=sharing, complete=True)
 
 
@@ -136,17 +136,15 @@ def _may_be_a_maze(play: RandomPlay) -> bool:
     return "minatar" in torsos and "nature" not in torsos and not play.paid_early and not play.watch
 
 
-def _findings(
-    source: EnvSource, play: RandomPlay, statistics_before: dict[str, bytes], planned: int
-) -> Survey:
-    now, ignored_mask = statistics(play.env), MASK in source.ignore and bool(play.mask_search.clear_mask())
-    if MASK in source.ignore and (masks := any_masks(play.env)):
+def _findings(maker: EnvMaker, play: RandomPlay, statistics_before: dict[str, bytes], planned: int) -> Survey:
+    now, ignored_mask = statistics(play.env), MASK in maker.ignore and bool(play.mask_search.clear_mask())
+    if MASK in maker.ignore and (masks := any_masks(play.env)):
         with contextlib.suppress(Exception):
             ignored_mask |= masks() is not None
     return Survey(
         spec=play.spec,
         streams=None if isinstance(play.env, dm_env.Environment) else play.simulator.size,
-        left_out=unlearnable(play.env.observation_spec(), source.ignore),
+        left_out=unlearnable(play.env.observation_spec(), maker.ignore),
         unfit=dict(play.unfit),
         running_statistics=tuple(name for name in now if now[name] != statistics_before.get(name)),
         ignored_mask=ignored_mask,
@@ -158,12 +156,12 @@ def _findings(
         shares_generators=play.shares_generators,
         notes=play.mask_notes(),
         shrinkage={name: fmean(shares) for name, shares in play.shrinkage.items()},
-        fingerprint=take_fingerprint(source, play.trace),
+        fingerprint=take_fingerprint(maker, play.trace),
         game=play.watch.traits() if play.watch else None,
     )
 
 
-def _sharing(source: EnvSource, first: RandomPlay) -> str | None:
+def _sharing(maker: EnvMaker, first: RandomPlay) -> str | None:
     """Looks for a part of the time steps that always repeats alone, and never beside a second instance.
 
     So randomness that ignores the seed proves nothing, while the rest of such a simulator still may.
@@ -171,8 +169,8 @@ def _sharing(source: EnvSource, first: RandomPlay) -> str | None:
     suspects = {*first.trace[0], _FAULT}
     for _ in range(_ROUNDS):
         with (
-            RandomPlay(source, _SEED, own_generators=True) as play,
-            RandomPlay(source, _OTHER_SEED, 1, own_generators=True) as other,
+            RandomPlay(maker, _SEED, own_generators=True) as play,
+            RandomPlay(maker, _OTHER_SEED, 1, own_generators=True) as other,
         ):
             if [*layers(play.env)][-1] is [*layers(other.env)][-1]:
                 return "it returns the same object each time"
@@ -181,7 +179,7 @@ def _sharing(source: EnvSource, first: RandomPlay) -> str | None:
                 other.advance()
         suspects &= _changed(first, play)
         if suspects:
-            with RandomPlay(source, _SEED, own_generators=True) as play:
+            with RandomPlay(maker, _SEED, own_generators=True) as play:
                 _play(play, len(first.trace) - 1, math.inf)
             suspects -= _changed(first, play)
         if not suspects:

@@ -17,7 +17,7 @@ from typing import Any
 
 import cloudpickle
 
-from raybow.actors.sources.envs.source import EnvSource
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.survey import Survey, survey
 from raybow.common.config import SupervisionConfig
 from raybow.common.errors import RaybowError, UsageError
@@ -28,10 +28,10 @@ _CLOSE_SECONDS = 5.0
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 
 
-def survey_apart(source: EnvSource, supervision: SupervisionConfig, **options: Any) -> Survey:
+def survey_apart(maker: EnvMaker, supervision: SupervisionConfig, **options: Any) -> Survey:
     """The fullest result that comes in time. Once there is one, the workers will judge a crash or a hang."""
     try:
-        request = cloudpickle.dumps((source, options))
+        request = cloudpickle.dumps((maker, options))
     except Exception as error:
         raise UsageError(
             f"The environment's factory cannot be sent to other processes: {error}. Let it make such objects "
@@ -48,7 +48,7 @@ def survey_apart(source: EnvSource, supervision: SupervisionConfig, **options: A
             )
         try:
             ours.send_bytes(request)
-            found = _collect(ours, process, source.name, supervision)
+            found = _collect(ours, process, maker.name, supervision)
         except BaseException:
             _end(process)
             raise
@@ -112,8 +112,8 @@ def serve(descriptor: int) -> None:
     threading.Thread(target=end_with_the_driver, daemon=True).start()
     with contextlib.suppress(KeyboardInterrupt):
         try:
-            source, options = pickle.loads(request)
-            with contextlib.closing(survey(source, **options)) as results:
+            maker, options = pickle.loads(request)
+            with contextlib.closing(survey(maker, **options)) as results:
                 for found in results:
                     _send(driver, found, last=found.complete)
         except (RaybowError, ImportError) as error:

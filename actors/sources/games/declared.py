@@ -70,7 +70,7 @@ def _space(env: Any, method: str, agent: Any) -> Any:
 
 
 def _kinds(nests: list[Any]) -> tuple[list[Any], list[int]]:
-    """The different ones, and the place of each among them."""
+    """The distinct nests, and for each nest its index among those."""
     kinds: list[Any] = []
     for nest in nests:
         if nest not in kinds:
@@ -79,7 +79,7 @@ def _kinds(nests: list[Any]) -> tuple[list[Any], list[int]]:
 
 
 def _down_to_zero(spec: Any) -> Any:
-    """It is 0 on other seats' turns."""
+    """Widens the bounds to hold 0, which the entry has on other seats' turns."""
     if not isinstance(spec, specs.BoundedArray):
         return spec
     return specs.BoundedArray(

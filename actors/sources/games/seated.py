@@ -37,10 +37,10 @@ class SeatedGame(dm_env.Environment):
         self._turns: Episode | None = None
         self._mask: Any = None
         self.mask_name = MASK
-        """As in the spec that the game is read by."""
+        """The name of the mask in a seat's observation or info."""
         self.turn: Turn
         self.mask_is_known = True
-        """That of a seat which is out mostly is not. Then it shows as one that allows all."""
+        """False for a seat that is out and gave no usable mask. Its mask then allows everything."""
 
     def reset(self) -> TimeStep:
         self._turns, self._seed = self._episode(self.env, self._seats, self._seed, self._idle), None

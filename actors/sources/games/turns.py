@@ -34,7 +34,7 @@ class Turn(NamedTuple):
 
 
 Episode = Generator[Turn, Any, None]
-"""Is sent each turn's action."""
+"""Yields turns, and is sent each turn's action."""
 
 Idle = Callable[[Turn], Any]
 """For a seat that has to wait, an action to stand in for its move. `None` for a seat that can move."""
@@ -191,7 +191,7 @@ def all_at_once(env: Any, seats: Seats, seed: int | None, idle: Idle) -> Episode
 def _turn(
     agent: Any, seat: int, observation: Any, info: Any, terminated: Any = False, truncated: Any = False
 ) -> Turn:
-    """The ledger fills in its pay."""
+    """A turn whose rewards the ledger has yet to fill in."""
     if observation is None and not terminated:
         raise UsageError(NO_FINAL_OBSERVATION) if truncated else broken(f"{agent!r} has no observation.")
     return Turn(seat, observation, info, 0.0, bool(terminated), bool(truncated), None, False)

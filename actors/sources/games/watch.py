@@ -23,14 +23,14 @@ Sides = tuple[tuple[str, ...], ...]
 
 class GameTraits(NamedTuple):
     turns: int
-    """That were played."""
+    """The number of turns that were played."""
     kind: GameKind
     is_guessed: bool
     """Rewards that random play has not reached may show another kind."""
     sides: Sides | None
     """`None` if the rewards were too few to tell."""
     rarely_pays: bool
-    """Anything but its usual reward, such as a cost for each step."""
+    """Rewards other than the usual one, such as a constant cost per step, are rare."""
     is_large: bool
     """Its episodes are long, and its positions seldom came again."""
 
@@ -41,7 +41,7 @@ class GameWatch:
         self.longest_episode = 0
         """In one seat's moves, counting the episodes that have not ended."""
         self.returns: list[np.ndarray] = []
-        """To each seat, of the episodes that ended."""
+        """Each seat's return, for the episodes that ended."""
         self.masked: dict[int, bool] = {}
         """For each seat that has moved, whether it was ever given a mask."""
         self._turns = 0

@@ -37,11 +37,11 @@ class Choice(NamedTuple):
 
 class Readout(Protocol):
     shape: list[int]
-    """Of one row of outputs."""
+    """The shape of one row of outputs."""
     size: int
-    """Of the last dense layer."""
+    """The number of outputs of the last dense layer."""
     features: int
-    """Of an encoded action."""
+    """The width of an encoded action."""
     variables: dict[str, tf.Variable]
 
     def arrange(self, y: tf.Tensor) -> tf.Tensor:

@@ -31,12 +31,12 @@ class Shipment(NamedTuple):
 
 def folders_of(plan: Plan) -> list[Path]:
     """The folders with the user's code. Installed packages are not among them."""
-    references = [plan.architecture.torso, plan.source.id, *plan.players.values()]
+    references = [plan.architecture.torso, plan.maker.id, *plan.players.values()]
     targets = [Path(each.rpartition(":")[0]) for each in references if isinstance(each, str)]
     folders = [target.parent for target in targets if target.is_absolute()]
-    if not isinstance(plan.source.id, str):
-        folders += _import_roots(plan.source.id)
-    if (spec := plan.source.registration) is not None:
+    if not isinstance(plan.maker.id, str):
+        folders += _import_roots(plan.maker.id)
+    if (spec := plan.maker.registration) is not None:
         wrappers = [wrapper.entry_point for wrapper in getattr(spec, "additional_wrappers", ())]
         for entry_point in filter(
             None, [spec.entry_point, getattr(spec, "vector_entry_point", None), *wrappers]
@@ -101,7 +101,7 @@ def load_plan(pickled_plan: bytes, folders: list[Path], working_directory: Path,
         return str(below(root, reference)) if is_path and root != Path("/") else reference
 
     return plan._replace(
-        source=dataclasses.replace(plan.source, id=moved(plan.source.id)),
+        maker=dataclasses.replace(plan.maker, id=moved(plan.maker.id)),
         players={key: moved(named) for key, named in plan.players.items()},
         architecture=plan.architecture.model_copy(update={"torso": moved(plan.architecture.torso)}),
     )

@@ -35,7 +35,7 @@ class ActorPool:
 
     @property
     def order_seconds(self) -> float:
-        """After which an actor answers, done or not."""
+        """The time after which an actor answers an order, finished or not."""
         return max(ORDER_SECONDS, self._lease_seconds)
 
     def add(self, number: int, chunks: int) -> None:

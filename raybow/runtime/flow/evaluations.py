@@ -55,7 +55,7 @@ class Evaluations:
 
     @property
     def progress(self) -> str:
-        """In words, while `last_is_under_way`."""
+        """Describes the last evaluation's progress, while `last_is_under_way`."""
         kind = "last figure" if self._concluding else "last evaluation"
         return f"the {kind}: {self._episodes:,} episodes so far"
 
@@ -76,7 +76,7 @@ class Evaluations:
         self.seconds = seconds
 
     def others_worked(self, seconds: float) -> None:
-        """In processor time, since on a crowded machine they are busy for much longer."""
+        """Credits the evaluator for the others' processor time. Wall time would mislead on a busy machine."""
         if self._time_share is not None:
             self._allowance += seconds * self._time_share / (1 - self._time_share)
 

@@ -86,7 +86,7 @@ class MetricsRecorder:
 
     @property
     def returns_seen(self) -> Range:
-        """For the instances that are evaluated."""
+        """The range of the returns so far, for the instances that are evaluated."""
         join = carried_over if self._config.eval.env_kwargs else widened
         return join(self.counters.train_range, self.counters.eval_range)
 
@@ -191,7 +191,7 @@ class MetricsRecorder:
 
     def concluded(self, conclusion: Conclusion) -> None:
         def stored(figure: Figure) -> dict[str, Any]:
-            """The log has the whole errors."""
+            """Keeps only each error's last line. The log has the whole errors."""
             return asdict(figure) | {"faults": [error.strip().rpartition("\n")[2] for error in figure.faults]}
 
         figure, baseline, on_training = conclusion

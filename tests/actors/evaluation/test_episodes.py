@@ -18,7 +18,7 @@ from raybow.actors.sources.envs.protocol import MID, Steps
 from raybow.actors.sources.make import make_source
 from raybow.actors.sources.protocol import Moves
 from raybow.common.config import AgentConfig
-from raybow.results.players import policy_of
+from raybow.results.named_policies import policy_of
 from raybow.settings.resolve import resolve
 from toolbox import turns_of
 
@@ -32,7 +32,7 @@ def always(number):
 
 def play(env, count, settings=None, *, rule=None, action=1, width=4):
     plan = resolve(None, env, settings or {})
-    source = make_source(make_batch(plan.source, plan.spec, range(width), 0, False), plan.config)
+    source = make_source(make_batch(plan.maker, plan.spec, range(width), 0, False), plan.config)
     episodes = Episodes(
         plan.config, source, always(action), policy_of(plan.players["eval.opponent"], source, 0)
     )

@@ -6,7 +6,7 @@ from raybow.actors.exploration.guide import Guide
 from raybow.actors.exploration.schedule import Schedule
 from raybow.actors.loop import EnvironmentLoop
 from raybow.actors.policies.rules import Rule, RulePolicy
-from raybow.actors.sources.envs.source import EnvSource
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.lockstep import Lockstep
 from raybow.actors.sources.protocol import Moves
 from toolbox import batch_of
@@ -26,7 +26,7 @@ class Agent:
 
 def late_play(rule, agent_is_right, progress):
     """The share of forced moves, and the marks for imitation, once both have been compared."""
-    source, agent = Lockstep(batch_of(EnvSource(rule_envs.Coin), range(16))), Agent(agent_is_right)
+    source, agent = Lockstep(batch_of(EnvMaker(rule_envs.Coin), range(16))), Agent(agent_is_right)
     guide = RulePolicy(source, lambda: Rule(f"{rule_envs.__file__}:{rule}"))
     schedule = Schedule(np.random.default_rng(0), progress=progress)
     loop = EnvironmentLoop(source, Guide(agent, source, guide, 100_000, schedule))

@@ -16,7 +16,7 @@ from toolbox import config
 def scout(env, steps, share=1.0, **settings):
     """Returns the finds, and the share of the last steps that scouts chose."""
     plan, rng, finds, chosen = resolve(None, env, settings), np.random.default_rng(0), 0, []
-    source = Lockstep(make_batch(plan.source, plan.spec, range(8), 0, False))
+    source = Lockstep(make_batch(plan.maker, plan.spec, range(8), 0, False))
 
     def by_chance(turns, forced):
         chosen.append(np.mean(forced >= 0))

@@ -14,7 +14,7 @@ from raybow.actors.rpc.client import connect
 from raybow.actors.rpc.served import ServedEnvs
 from raybow.actors.rpc.server import start_server
 from raybow.actors.rpc.tensors import VariableBoundedArray
-from raybow.actors.sources.envs.source import EnvSource
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.common.errors import RunError, UsageError
 from raybow.common.specs.env_spec import EnvSpec
 from toolbox import batch_of, probe
@@ -208,9 +208,9 @@ def test_a_bad_action_is_not_cast_into_a_valid_one(action):
 
 @pytest.mark.parametrize("make", [coins.MaskInfo, coins.wrapped_mask_method])
 def test_a_mask_that_is_no_part_of_the_observation_is_served_too(make):
-    source = EnvSource(make)
+    source = EnvMaker(make)
     with start_server(ServedEnvs(source, probe(source))) as server:
-        served = EnvSource(f"rpc://{server.address}")
+        served = EnvMaker(f"rpc://{server.address}")
         assert probe(served) == probe(source)
         with contextlib.closing(batch_of(served, [1, 2])) as batch:
             steps = batch.reset()
@@ -221,13 +221,13 @@ def test_a_mask_that_is_no_part_of_the_observation_is_served_too(make):
 
 @pytest.mark.parametrize("make", [coins.Talkative, coins.NoLastObservation])
 def test_text_and_a_missing_last_observation_do_not_keep_an_environment_from_being_served(make):
-    source = EnvSource(make)
+    source = EnvMaker(make)
     with start_server(ServedEnvs(source, probe(source))) as server, connect(server.address, 0) as client:
         assert [client.step(0).last() for _ in range(11)] == [False] * 10 + [True]
 
 
 def test_each_served_world_has_the_lowest_env_index_that_is_free(tmp_path):
-    source = EnvSource(coins.Listener, {"folder": tmp_path})
+    source = EnvMaker(coins.Listener, {"folder": tmp_path})
     make = ServedEnvs(source, probe(source))
     first, second = make(0, {}), make(0, {})
     first.close()

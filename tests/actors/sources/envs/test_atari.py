@@ -3,7 +3,7 @@ import pytest
 from absl.testing import absltest
 from dm_env import StepType, test_utils
 
-from raybow.actors.sources.envs.source import EnvSource
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.common.errors import UsageError
 from toolbox import batch_of, probe
 
@@ -16,7 +16,7 @@ def frames(steps, row=0):
 
 def test_a_time_limit_bootstraps_from_the_real_final_frame():
     def play(**kwargs):
-        batch = batch_of(EnvSource("ALE/Freeway-v5", kwargs), [3])
+        batch = batch_of(EnvMaker("ALE/Freeway-v5", kwargs), [3])
         return [batch.reset()] + [batch.step(np.array([0])) for _ in range(7)]
 
     cut, whole = play(max_num_frames_per_episode=20), play()
@@ -28,7 +28,7 @@ def test_a_time_limit_bootstraps_from_the_real_final_frame():
 
 
 def test_a_game_lasts_all_its_lives_and_pays_unclipped():
-    env = EnvSource("ALE/SpaceInvaders-v5").make(0)
+    env = EnvMaker("ALE/SpaceInvaders-v5").make(0)
     assert env.action_spec().num_values == 6
     steps = [env.reset()]
     while not steps[-1].last():
@@ -40,7 +40,7 @@ def test_a_game_lasts_all_its_lives_and_pays_unclipped():
 
 def test_a_time_limit_resets_its_own_row_only():
     # Without fire, Breakout's ball never comes, so the second row's game lasts until the limit.
-    batch = batch_of(EnvSource("ALE/Breakout-v5", {"max_num_frames_per_episode": 800}), [1, 2])
+    batch = batch_of(EnvMaker("ALE/Breakout-v5", {"max_num_frames_per_episode": 800}), [1, 2])
     types = np.array([batch.step(np.array([1, 0])).step_type for _ in range(270)])
     assert np.flatnonzero(types[:, 1] != MID).tolist() == [0, 200, 201]
     _, lost, restarted, lost_again, *_ = np.flatnonzero(types[:, 0] != MID)
@@ -48,14 +48,14 @@ def test_a_time_limit_resets_its_own_row_only():
 
 
 def test_sticky_actions_follow_each_environments_seed():
-    batch = batch_of(EnvSource("ALE/Pong-v5"), [1, 2**31 - 1, 1])
+    batch = batch_of(EnvMaker("ALE/Pong-v5"), [1, 2**31 - 1, 1])
     steps = [batch.reset()] + [batch.step(np.full(3, 2 + time % 2)) for time in range(60)]
     assert np.array_equal(frames(steps, 0), frames(steps, 2))
     assert not np.array_equal(frames(steps, 0), frames(steps, 1))
 
 
 def test_kwargs_override_the_options():
-    spec = probe(EnvSource("ALE/Pong-v5", {"grayscale": False, "img_height": 42, "full_action_space": True}))
+    spec = probe(EnvMaker("ALE/Pong-v5", {"grayscale": False, "img_height": 42, "full_action_space": True}))
     assert (spec.entries[0].shape, spec.actions.count) == ((42, 84, 3), 18)
 
 
@@ -71,18 +71,18 @@ def test_kwargs_override_the_options():
 )
 def test_bad_options_are_refused(kwargs, message):
     with pytest.raises(UsageError, match=message):
-        probe(EnvSource("ALE/Pong-v5", kwargs))
+        probe(EnvMaker("ALE/Pong-v5", kwargs))
 
 
 class TestContract(test_utils.EnvironmentTestMixin, absltest.TestCase):
     def make_object_under_test(self):
-        return EnvSource("ALE/Pong-v5", {"max_num_frames_per_episode": 40}).make(0)
+        return EnvMaker("ALE/Pong-v5", {"max_num_frames_per_episode": 40}).make(0)
 
 
 @pytest.mark.parametrize("option", ["episodic_life", "life_loss_info"])
 def test_a_lost_life_ends_the_return_that_is_learnt_and_not_the_game(option):
     def play(**kwargs):
-        batch = batch_of(EnvSource("ALE/Breakout-v5", kwargs), [1])
+        batch = batch_of(EnvMaker("ALE/Breakout-v5", kwargs), [1])
         return [batch.step(np.array([1])) for _ in range(200)]
 
     by_lives, whole = play(**{option: True}), play()

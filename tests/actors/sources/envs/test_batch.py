@@ -9,8 +9,8 @@ from dm_env import StepType, specs
 
 from raybow.actors.sources.envs.batch import EnvList
 from raybow.actors.sources.envs.builder import Builder
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.reading import read_spec
-from raybow.actors.sources.envs.source import EnvSource
 from raybow.common.errors import RunError, UsageError
 from raybow.common.specs.env_spec import MASK
 from toolbox import probe
@@ -65,7 +65,7 @@ def clocks(size=2, concurrent=False, **kwargs):
         made.append(env := Clock(seed, **kwargs))
         return env
 
-    batch = make_batch(EnvSource(make), range(size), concurrent)
+    batch = make_batch(EnvMaker(make), range(size), concurrent)
     batch.reset()
     return batch, made
 
@@ -124,7 +124,7 @@ def test_an_environment_may_change_its_action():
             action += 10
             return super().step(action)
 
-    play(EnvList(Builder(EnvSource(Vandal).make, [0, 1]), read_spec(Vandal(0))), 3)
+    play(EnvList(Builder(EnvMaker(Vandal).make, [0, 1]), read_spec(Vandal(0))), 3)
     assert seen == [4, 4, 4, 4]
 
 
@@ -195,7 +195,7 @@ def test_a_reset_that_always_fails_stops_the_run():
             raise OSError("stuck")
 
     with pytest.raises(RunError, match="OSError: stuck"):
-        make_batch(EnvSource(Stuck), [0]).reset()
+        make_batch(EnvMaker(Stuck), [0]).reset()
 
 
 @pytest.mark.parametrize(("length", "period"), [(3, 7), (10**6, 1001)])
@@ -221,7 +221,7 @@ def outage(failed_builds):
 
 def test_rebuilding_waits_out_an_outage_and_its_length_changes_nothing():
     def after(failed_builds):
-        steps = play(make_batch(EnvSource(outage(failed_builds)), [0]), 3)
+        steps = play(make_batch(EnvMaker(outage(failed_builds)), [0]), 3)
         return [(s.step_type.item(), s.observation["seed"].item()) for s in steps]
 
     assert [step_type for step_type, _ in after(2)] == [FIRST, FIRST, MID]
@@ -229,7 +229,7 @@ def test_rebuilding_waits_out_an_outage_and_its_length_changes_nothing():
 
 
 def test_rebuilding_gives_up_with_both_errors():
-    batch = make_batch(EnvSource(outage(10**6)), [0], rebuild_seconds=0.1)
+    batch = make_batch(EnvMaker(outage(10**6)), [0], rebuild_seconds=0.1)
     with pytest.raises(RunError, match=r"(?s)in 0.1 s.*ZeroDivisionError.*server is down"):
         play(batch, 2)
     batch.close()
@@ -244,7 +244,7 @@ def test_a_simulator_that_allows_one_instance_says_what_to_set():
         return made[0]
 
     with pytest.raises(UsageError, match=r"(?s)one licence only.*actors.envs_per_actor"):
-        make_batch(EnvSource(make), [0, 1])
+        make_batch(EnvMaker(make), [0, 1])
     assert made[0].closes == 1
 
 
@@ -254,7 +254,7 @@ def test_specs_that_depend_on_the_seed_are_refused():
             return specs.BoundedArray((), int, self.seed, self.seed + 1)
 
     with pytest.raises(UsageError, match="different specs"):
-        make_batch(EnvSource(Moody), [0, 1])
+        make_batch(EnvMaker(Moody), [0, 1])
 
 
 @pytest.mark.parametrize("concurrent", [False, True])
@@ -269,7 +269,7 @@ def test_close_reaches_every_environment_once(concurrent, caplog):
 
 def test_probe_closes_its_environment():
     env = Clock(0)
-    assert probe(EnvSource(lambda: env)).masked
+    assert probe(EnvMaker(lambda: env)).masked
     assert env.closes == 1
 
 
@@ -280,7 +280,7 @@ def test_concurrent_environments_are_built_and_stepped_at_once():
         barrier.wait()
         return Clock(seed, twist=lambda _, step: (barrier.wait(), step)[1])
 
-    batch = make_batch(EnvSource(make), range(4), concurrent=True)
+    batch = make_batch(EnvMaker(make), range(4), concurrent=True)
     assert play(batch, 2)[1].step_type.tolist() == [MID] * 4
     batch.close()
 

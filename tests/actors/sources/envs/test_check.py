@@ -7,7 +7,7 @@ import pytest
 from gymnasium import spaces
 
 from raybow.actors.sources.envs.check import check
-from raybow.actors.sources.envs.source import EnvSource
+from raybow.actors.sources.envs.env_maker import EnvMaker
 
 INVENTORY = Path(__file__).parents[4] / "examples" / "inventory.py"
 
@@ -39,7 +39,7 @@ class Gauge(gymnasium.Env):
 
 
 def test_a_sound_environment_is_described():
-    report = check(EnvSource(Gauge), steps=10)
+    report = check(EnvMaker(Gauge), steps=10)
     assert (report.faults, report.notes) == ([], [])
     assert (report.steps, report.episode_lengths, report.episode_returns) == (10, [4, 4], [4, 4])
     assert (report.reward_min, report.reward_max, report.reward_mean_magnitude) == (-1, 3, 2)
@@ -59,7 +59,7 @@ def test_a_sound_environment_is_described():
     ],
 )
 def test_each_fault_is_named_once(shows, message):
-    (fault,) = check(EnvSource(Gauge, {"shows": shows}), steps=20).faults
+    (fault,) = check(EnvMaker(Gauge, {"shows": shows}), steps=20).faults
     assert message in fault
 
 
@@ -69,24 +69,24 @@ def test_rounding_is_no_fault():
             Gauge.observation_space.spaces | {"level": spaces.Box(0, 1, (2,), float)}
         )
 
-    assert check(EnvSource(Rounded, {"shows": {"level": [-1e-17, 1.0000000000000002]}}), 20).faults == []
-    assert check(EnvSource(Rounded, {"shows": {"level": [0, 1.001]}}), 20).faults
+    assert check(EnvMaker(Rounded, {"shows": {"level": [-1e-17, 1.0000000000000002]}}), 20).faults == []
+    assert check(EnvMaker(Rounded, {"shows": {"level": [0, 1.001]}}), 20).faults
 
 
 def test_randomness_that_ignores_the_seed_is_a_fault():
-    (fault,) = check(EnvSource(lambda: Gauge(noise=lambda _: np.random.default_rng().random())), 20).faults
+    (fault,) = check(EnvMaker(lambda: Gauge(noise=lambda _: np.random.default_rng().random())), 20).faults
     assert "seed has no effect" in fault
     assert "'level' at step 0" in fault
 
 
 def test_a_deterministic_environment_gets_a_note():
-    report = check(EnvSource(lambda: Gauge(noise=lambda _: 0)), steps=20)
+    report = check(EnvMaker(lambda: Gauge(noise=lambda _: 0)), steps=20)
     assert report.faults == []
     assert "seed has no effect" in report.notes[0]
 
 
 def test_the_time_limit_cuts_the_play_short():
-    report = check(EnvSource(Gauge), steps=10**9, seconds=0)
+    report = check(EnvMaker(Gauge), steps=10**9, seconds=0)
     assert report.steps == 1
     assert "No episode ended" in report.notes[-1]
 
@@ -95,7 +95,7 @@ def test_the_time_limit_cuts_the_play_short():
     "env_id", ["CartPole-v1", "MinAtar/Breakout-v0", "bsuite:catch/0", f"{INVENTORY}:make"]
 )
 def test_real_environments_have_no_faults(env_id):
-    report = check(EnvSource(env_id))
+    report = check(EnvMaker(env_id))
     assert report.faults == []
     assert report.episode_lengths
 

@@ -7,9 +7,9 @@ from absl.testing import absltest
 from dm_env import test_utils
 from gymnasium import spaces
 
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.gym_adapter import GymnasiumEnv
 from raybow.actors.sources.envs.make import make_batch
-from raybow.actors.sources.envs.source import EnvSource
 from raybow.actors.sources.envs.survey import survey
 from raybow.common.errors import UsageError
 from toolbox import probe
@@ -55,12 +55,12 @@ class TestContractOfEverySpace(test_utils.EnvironmentTestMixin, absltest.TestCas
 
 class TestContractOfCartPole(test_utils.EnvironmentTestMixin, absltest.TestCase):
     def make_object_under_test(self):
-        return EnvSource("CartPole-v1").make(0)
+        return EnvMaker("CartPole-v1").make(0)
 
 
 class TestContractOfBlackjack(test_utils.EnvironmentTestMixin, absltest.TestCase):
     def make_object_under_test(self):
-        return EnvSource("Blackjack-v1").make(0)
+        return EnvMaker("Blackjack-v1").make(0)
 
 
 @pytest.mark.parametrize(("ending", "discount"), [((True, False), 0), ((False, True), 1), ((True, True), 0)])
@@ -98,7 +98,7 @@ def test_only_the_first_reset_is_seeded():
 @pytest.mark.filterwarnings("ignore:.*Casting input")
 def test_the_environment_gets_each_of_its_own_actions(space, count):
     inner = Sampler(actions=space, ending=(False, False))
-    batch = make_batch(EnvSource(lambda: inner), probe(EnvSource(lambda: Sampler(actions=space))), [0])
+    batch = make_batch(EnvMaker(lambda: inner), probe(EnvMaker(lambda: Sampler(actions=space))), [0])
     batch.reset()
     for action in range(batch.spec.actions.count):
         batch.step(np.array([action]))
@@ -112,18 +112,18 @@ def test_the_environment_gets_each_of_its_own_actions(space, count):
 )
 def test_spaces_without_a_fixed_shape_are_left_out_by_name(space):
     observations = spaces.Dict(fine=spaces.Discrete(2), outer=spaces.Dict(odd=space))
-    *_, found = survey(EnvSource(lambda: Sampler(observations)))
+    *_, found = survey(EnvMaker(lambda: Sampler(observations)))
     assert [entry.name for entry in found.spec.entries] == ["fine"]
     assert found.left_out == {"outer.odd": f"is a {type(space).__name__} space"}
     with pytest.raises(
         UsageError, match=f"no entry to learn from. 'observation' is a {type(space).__name__}"
     ):
-        probe(EnvSource(lambda: Sampler(space)))
+        probe(EnvMaker(lambda: Sampler(space)))
 
 
 def test_unbounded_actions_are_refused_by_name():
     with pytest.raises(UsageError, match="'throttle' is unbounded"):
-        probe(EnvSource(lambda: Sampler(actions=spaces.Dict(throttle=spaces.Box(0, np.inf, ())))))
+        probe(EnvMaker(lambda: Sampler(actions=spaces.Dict(throttle=spaces.Box(0, np.inf, ())))))
 
 
 def test_a_step_of_no_known_form_is_named():

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.make import make_batch
-from raybow.actors.sources.envs.source import EnvSource
 from raybow.actors.sources.envs.survey import survey
 from raybow.common.measures import Measures
 
@@ -40,9 +40,9 @@ def sums_of(steps):
 @pytest.mark.parametrize("mode", [None, *AutoresetMode])
 def test_an_episode_that_ended_was_cut_off_or_broke_off_has_its_own_sums_and_last_info(mode):
     source = (
-        EnvSource(lambda: SyncVectorEnv([Costly] * 2, autoreset_mode=mode), streams=2)
+        EnvMaker(lambda: SyncVectorEnv([Costly] * 2, autoreset_mode=mode), streams=2)
         if mode
-        else EnvSource(Costly)
+        else EnvMaker(Costly)
     )
     with contextlib.closing(make_batch(source, next(survey(source)).spec, [1, 2])) as envs:
         envs.reset()

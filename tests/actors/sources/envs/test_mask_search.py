@@ -12,8 +12,8 @@ from gymnasium.wrappers import FilterObservation, FlattenObservation, TimeLimit
 
 import raybow
 from raybow.actors.sources.envs.check import check
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.make import make_batch
-from raybow.actors.sources.envs.source import EnvSource
 from raybow.common.specs.env_spec import MASK
 from raybow.settings.environment import require_same_spec, surveyed
 from raybow.settings.resolve import resolve
@@ -83,7 +83,7 @@ def short_survey(monkeypatch):
 
 def illegal_actions(plan):
     rng, masks, paid = np.random.default_rng(0), plan.spec.mask_format(), 0
-    with contextlib.closing(make_batch(plan.source, plan.spec, [1, 2])) as envs:
+    with contextlib.closing(make_batch(plan.maker, plan.spec, [1, 2])) as envs:
         steps = envs.reset()
         for _ in range(30):
             steps = envs.step(masks.random(rng, steps.legal(masks)))
@@ -128,7 +128,7 @@ def test_a_mask_with_a_clear_name_is_obeyed_and_the_user_is_told(env, name):
 def test_where_it_is_unclear_the_user_has_to_say(env):
     with pytest.raises(raybow.UsageError, match=r"env\.mask=none"):
         resolve(None, env, {})
-    assert "env.mask=none" in check(EnvSource(env), steps=20).faults[0]
+    assert "env.mask=none" in check(EnvMaker(env), steps=20).faults[0]
     assert not resolve(None, env, {"env.mask": "none"}).spec.masked
 
 
@@ -151,7 +151,7 @@ def test_an_entry_that_cannot_be_a_mask_is_a_plain_input():
 
 def test_a_run_that_started_without_the_mask_keeps_its_spec():
     before, plan = resolve(None, Trusting, {"env.ignore": MASK}), resolve(None, Trusting, {})
-    _, found = surveyed(plan.source, plan.config, before.spec, in_pairs=False, apart=False)
+    _, found = surveyed(plan.maker, plan.config, before.spec, in_pairs=False, apart=False)
     require_same_spec(before.spec, found.spec, "the run")
     assert (found.spec.masked, found.ignored_mask) == (False, True)
 
@@ -175,7 +175,7 @@ def test_a_stored_policy_finds_its_mask_by_name(tmp_path):
 def test_a_wrapper_that_hides_the_mask_is_named(env, wrapper):
     with pytest.raises(raybow.UsageError, match=f"wrapper {wrapper} hides"):
         resolve(None, env, {})
-    assert f"wrapper {wrapper} hides" in check(EnvSource(env), steps=5).faults[0]
+    assert f"wrapper {wrapper} hides" in check(EnvMaker(env), steps=5).faults[0]
 
 
 def test_a_wrapper_may_flatten_a_mask_that_a_method_gives_too():
@@ -220,11 +220,11 @@ class ShrinkingGame(TrustingGame):
 def test_a_simulator_that_changes_its_action_space_is_refused(env):
     with pytest.raises(raybow.UsageError, match="changed its action_space"):
         resolve(None, env, {})
-    assert "changed its action_space" in check(EnvSource(env), steps=5).faults[0]
+    assert "changed its action_space" in check(EnvMaker(env), steps=5).faults[0]
 
 
 def test_a_change_that_comes_after_the_survey_stops_the_run():
-    envs = batch_of(EnvSource(lambda: Shrinking(after=120)), [0])
+    envs = batch_of(EnvMaker(lambda: Shrinking(after=120)), [0])
     with pytest.raises(raybow.RunError, match="changed its action_space"):
         for _ in range(300):
             envs.step(np.zeros(1, int))

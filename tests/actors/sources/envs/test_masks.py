@@ -9,7 +9,7 @@ from part_envs import Masked
 
 from raybow.actors.rpc.served import ServedEnvs
 from raybow.actors.rpc.server import start_server
-from raybow.actors.sources.envs.source import EnvSource
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.common.specs.env_spec import MASK
 from toolbox import batch_of, probe
 
@@ -34,7 +34,7 @@ def play(source, form):
 @SOURCES
 @SPACES
 def test_in_a_list(form, source, space):
-    play(EnvSource(Masked, space | {"form": form, "source": source}), form)
+    play(EnvMaker(Masked, space | {"form": form, "source": source}), form)
 
 
 @FORMS
@@ -46,13 +46,13 @@ def test_in_a_vector(form, source, mode):
             [lambda: Masked(3, form, source, True)] * 2, autoreset_mode=mode
         )
 
-    play(EnvSource(make, streams=2), form)
+    play(EnvMaker(make, streams=2), form)
 
 
 @FORMS
 @SPACES
 @pytest.mark.parametrize("source", ["method", "observation"])
 def test_over_rpc(form, space, source):
-    served = EnvSource(Masked, space | {"form": form, "source": source})
+    served = EnvMaker(Masked, space | {"form": form, "source": source})
     with start_server(ServedEnvs(served, probe(served))) as server:
-        play(EnvSource(f"rpc://{server.address}"), form)
+        play(EnvMaker(f"rpc://{server.address}"), form)

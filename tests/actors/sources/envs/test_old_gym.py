@@ -7,7 +7,7 @@ import pytest
 from coin_envs import OldCoin
 from gymnasium import spaces
 
-from raybow.actors.sources.envs.source import EnvSource
+from raybow.actors.sources.envs.env_maker import EnvMaker
 
 
 class Plain:
@@ -43,7 +43,7 @@ class Wrapper:
 @pytest.mark.parametrize("make", [Plain, lambda: Wrapper(Plain())])
 @pytest.mark.parametrize(("action", "discount"), [(0, 0), (1, 1)])
 def test_it_is_seeded_apart_and_only_a_time_limit_bootstraps(make, action, discount):
-    env = EnvSource(make).make(77)
+    env = EnvMaker(make).make(77)
     assert env.reset().observation == 77
     assert [(step.last(), step.discount) for step in (env.step(action), env.step(action))] == [
         (False, 1),
@@ -57,7 +57,7 @@ def test_a_registered_one_gets_its_time_limit_and_its_seed(monkeypatch):
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
 
     def episode(seed):
-        env = EnvSource(spec.id).make(seed)
+        env = EnvMaker(spec.id).make(seed)
         steps = [env.reset(), *(env.step(0) for _ in range(9))]
         assert (steps[-1].last(), steps[-1].discount) == (True, 1)
         return [step.observation.item() for step in steps]
@@ -68,7 +68,7 @@ def test_a_registered_one_gets_its_time_limit_and_its_seed(monkeypatch):
 def test_an_id_of_the_old_package_is_made_by_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "gym", types.SimpleNamespace(make=lambda name: Plain()))
     monkeypatch.setitem(sys.modules, "gym.envs.registration", types.SimpleNamespace(registry={"Plain-v0": 0}))
-    assert EnvSource("Plain-v0").make(5).reset().observation == 5
+    assert EnvMaker("Plain-v0").make(5).reset().observation == 5
 
 
 def test_an_observation_that_is_a_pair_is_not_taken_for_one_with_its_info():
@@ -78,4 +78,4 @@ def test_an_observation_that_is_a_pair_is_not_taken_for_one_with_its_info():
         def reset(self):
             return 1, {"x": 2}
 
-    np.testing.assert_equal(EnvSource(Pair).make(0).reset().observation, (1, {"x": 2}))
+    np.testing.assert_equal(EnvMaker(Pair).make(0).reset().observation, (1, {"x": 2}))

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 import raybow
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.make import make_batch
-from raybow.actors.sources.envs.source import EnvSource
 from raybow.common.utils import seeding
 from raybow.settings.resolve import resolve
 from toolbox import SMALL, batch_of
@@ -120,7 +120,7 @@ def test_a_fraction_that_comes_too_late_to_be_foreseen_is_a_fault():
             self.steps += 1
             return np.array([0.5 if self.steps > 200 else 1])
 
-    batch = batch_of(EnvSource(Late), [0])
+    batch = batch_of(EnvMaker(Late), [0])
     for _ in range(201):
         batch.step(np.zeros(1, int))
     (fault,) = batch.take_faults()
@@ -136,7 +136,7 @@ def test_a_mask_that_comes_too_late_to_be_foreseen_is_a_fault():
             return {"action_mask": [1, 0]} if self.steps > 200 else {}
 
     for ignore in ((), ("action_mask",)):
-        batch = batch_of(EnvSource(Late, ignore=ignore), [0])
+        batch = batch_of(EnvMaker(Late, ignore=ignore), [0])
         for _ in range(201):
             batch.step(np.zeros(1, int))
         assert ["from the reset on" in fault for fault in batch.take_faults()] == [True] * (not ignore)
@@ -148,7 +148,7 @@ def test_a_mask_that_fails_at_a_time_limit_is_unknown_there():
             observation, reward, ended, _, info = super().step(action)
             return observation, reward, False, ended, info
 
-    batch = batch_of(EnvSource(Cut), [0])
+    batch = batch_of(EnvMaker(Cut), [0])
     steps = batch.reset()
     for _ in range(10):
         steps = batch.step(steps.observation["action_mask"].argmax(axis=1))
@@ -177,13 +177,13 @@ def test_a_slow_starter_is_built_on_threads_only_if_its_steps_wait_too(monkeypat
 
     plan = resolve(None, Slow, {})
     on_main.clear()
-    make_batch(plan.source, plan.spec, range(3)).close()
+    make_batch(plan.maker, plan.spec, range(3)).close()
     assert on_main == [needs_main or not step_seconds] * 3
 
 
 def test_a_vectors_size_is_the_actors_width():
     plan = resolve(None, lambda: coins.coin_vector("NextStep", streams=3), {"actors.envs_per_actor": 8})
-    assert (plan.source.streams, plan.config.actors.envs_per_actor) == (3, 3)
+    assert (plan.maker.streams, plan.config.actors.envs_per_actor) == (3, 3)
     assert "its size, 3" in plan.warnings[0]
 
 

@@ -5,8 +5,8 @@ from coin_envs import MaskInfo, MaskMethod, coin_vector
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.make import make_batch
-from raybow.actors.sources.envs.source import EnvSource
 from raybow.common.errors import RunError
 from raybow.common.specs.env_spec import MASK
 from toolbox import probe
@@ -52,7 +52,7 @@ class Homemade(gymnasium.vector.VectorEnv):
 
 
 def batch_of(make, streams):
-    source = EnvSource(make, streams=streams)
+    source = EnvMaker(make, streams=streams)
     batch = make_batch(source, probe(source), [0])
     return batch, batch.reset()
 

@@ -11,9 +11,9 @@ from pettingzoo.utils import OrderEnforcingWrapper, parallel_to_aec, turn_based_
 
 from raybow.actors.sources.envs import survey
 from raybow.actors.sources.envs.check import check
-from raybow.actors.sources.envs.source import EnvSource
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.common.errors import UsageError
-from raybow.settings.resolve import resolve, source_of
+from raybow.settings.resolve import maker_of, resolve
 from raybow.summaries import check_text
 from toolbox import config
 
@@ -86,7 +86,7 @@ def test_a_seat_with_memory_learns_from_its_own_turns():
 
 def test_an_id_that_a_script_registers_travels_with_its_arguments(monkeypatch):
     monkeypatch.setitem(pettingzoo.aec_registry, "Mine-v0", pettingzoo.EnvSpec("Mine-v0", Nim, {"stones": 6}))
-    source = source_of("Mine-v0", config().env, None)
+    source = maker_of("Mine-v0", config().env, None)
     monkeypatch.undo()
     assert source.make(0).env.stones == 6
     with pytest.raises(UsageError, match="There is no environment"):
@@ -94,7 +94,7 @@ def test_an_id_that_a_script_registers_travels_with_its_arguments(monkeypatch):
 
 
 def test_check_shows_the_seats_and_their_returns():
-    text = check_text(check(EnvSource(Relay)), None)
+    text = check_text(check(EnvMaker(Relay)), None)
     assert "3, which move in turn: early, steady, late" in text
     assert "of length 4 to 4 (mean 4), mean return by seat 1, 8, 16" in text
     assert "none found" in text

@@ -9,7 +9,7 @@ from pettingzoo.utils import parallel_to_aec
 from pettingzoo.utils.wrappers import MultiEpisodeEnv, MultiEpisodeParallelEnv
 
 from raybow.actors.sources.envs.check import check
-from raybow.actors.sources.envs.source import EnvSource
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.games.seated import SeatedGame
 from raybow.common.errors import UsageError
 
@@ -95,7 +95,7 @@ def test_a_seat_whose_mask_allows_nothing_has_no_move_in_that_step(api):
     assert moves == [(1, 0), (0, 1), (1, 0)]
     if api is not parallel_to_aec:
         assert env.played == [{"late": 1}, {}, {"early": 1, "late": 1}]
-    report = check(EnvSource(lambda: api(Scripted(None, env.waits))), steps=20)
+    report = check(EnvMaker(lambda: api(Scripted(None, env.waits))), steps=20)
     assert (report.faults, report.episode_returns[0].tolist()) == ([], [10, 9])
 
 

@@ -117,7 +117,7 @@ def test_a_worker_loads_the_copy_also_by_a_path_that_leads_upward(tmp_path, monk
     plan = resolve(None, "../sim/upward.py:Signpost", {})
     folders = shipment.folders_of(plan)
     root = shipment.unpack(shipment.pack(folders), tmp_path)
-    moved = shipment.load_plan(pickle.dumps(plan), folders, tmp_path / "work", root).source
+    moved = shipment.load_plan(pickle.dumps(plan), folders, tmp_path / "work", root).maker
     assert moved.id == f"{root}{tmp_path}/sim/upward.py:Signpost"
     assert moved.make(0).reset().observation == 0
 
@@ -152,5 +152,5 @@ def test_the_code_behind_a_registered_id_is_shipped():
         ({"entry_point": cartpole, "vector_entry_point": Signpost}, [support]),
         ({"entry_point": cartpole, "vector_entry_point": "not_loaded:Vector"}, []),
     ]:
-        source = dataclasses.replace(plan.source, registration=EnvSpec("Mine-v0", **parts))
-        assert shipment.folders_of(plan._replace(source=source)) == folders
+        source = dataclasses.replace(plan.maker, registration=EnvSpec("Mine-v0", **parts))
+        assert shipment.folders_of(plan._replace(maker=source)) == folders

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-from raybow.actors.sources.envs.source import EnvSource
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.common.errors import UsageError
 from raybow.common.utils.user_code import absolute_reference
 from toolbox import batch_of, probe
@@ -66,12 +66,12 @@ def in_project(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("reference", ["world.py:World", "world:World"])
 def test_a_factory_gets_its_kwargs_and_a_seed_of_31_bits(in_project, reference):
-    env = EnvSource(reference, {"size": 3}).make(2**40 + 2**31 + 5)
+    env = EnvMaker(reference, {"size": 3}).make(2**40 + 2**31 + 5)
     assert (env.seed, env.size) == (5, 3)
 
 
 def test_a_callable_crosses_processes():
-    source = EnvSource(lambda limit: gymnasium.make("CartPole-v1", max_episode_steps=limit), {"limit": 1})
+    source = EnvMaker(lambda limit: gymnasium.make("CartPole-v1", max_episode_steps=limit), {"limit": 1})
     env = cloudpickle.loads(cloudpickle.dumps(source)).make(0)
     env.reset()
     assert env.step(0).last()
@@ -86,11 +86,11 @@ def test_a_module_may_register_a_gymnasium_id(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     reference = absolute_reference("my_poles:mine/Pole-v0")
     monkeypatch.chdir("/")
-    assert probe(EnvSource(reference)) == probe(EnvSource("CartPole-v1"))
+    assert probe(EnvMaker(reference)) == probe(EnvMaker("CartPole-v1"))
 
 
 def test_kwargs_reach_gymnasium():
-    spec = probe(EnvSource("FrozenLake-v1", {"map_name": "8x8", "max_episode_steps": 5}))
+    spec = probe(EnvMaker("FrozenLake-v1", {"map_name": "8x8", "max_episode_steps": 5}))
     assert spec.entries[0].bounds == (0, 63)
 
 
@@ -99,7 +99,7 @@ def test_kwargs_reach_gymnasium():
 )
 def test_each_seed_has_a_stream_of_its_own_and_the_same_next_time(env_id):
     def play():
-        batch = batch_of(EnvSource(env_id), range(8))
+        batch = batch_of(EnvMaker(env_id), range(8))
         steps = [batch.reset()] + [batch.step(np.zeros(8, int)) for _ in range(100)]
         return [
             b"".join(step.observation["observation"][row].tobytes() for step in steps) for row in range(8)
@@ -112,14 +112,14 @@ def test_each_seed_has_a_stream_of_its_own_and_the_same_next_time(env_id):
 
 def test_bsuite_instances_share_their_task():
     def pays(seed):
-        env = EnvSource("bsuite:bandit/3").make(seed)
+        env = EnvMaker("bsuite:bandit/3").make(seed)
         return [env.reset() and env.step(action).reward for action in range(11)]
 
     assert pays(1) == pays(2)
 
 
 def test_minatar_has_bool_grids():
-    (entry,) = probe(EnvSource("MinAtar/Breakout-v0")).entries
+    (entry,) = probe(EnvMaker("MinAtar/Breakout-v0")).entries
     assert (entry.shape, entry.dtype) == ((10, 10, 4), "bool")
 
 
@@ -129,7 +129,7 @@ def test_the_libraries_are_quiet_and_nothing_heavy_is_imported():
         from raybow.actors.sources.envs import check, source, survey
         assert "gymnasium" not in sys.modules
         for env_id in ("MinAtar/Breakout-v0", "ALE/Pong-v5", "bsuite:catch/0"):
-            next(survey.survey(source.EnvSource(env_id)))
+            next(survey.survey(source.EnvMaker(env_id)))
         assert not {"tensorflow", "ray", "matplotlib", "seaborn"} & set(sys.modules)
         assert sys.modules["minatar.environment"].colors.to_hex("red") == "#ff0000"
     """
@@ -164,7 +164,7 @@ def test_the_libraries_are_quiet_and_nothing_heavy_is_imported():
 )
 def test_probe_names_the_mistake(in_project, env_id, kwargs, message):
     with pytest.raises(UsageError, match=message) as raised:
-        probe(EnvSource(env_id, kwargs))
+        probe(EnvMaker(env_id, kwargs))
     assert "actors/sources/envs/" not in str(raised.value)
 
 
@@ -180,11 +180,11 @@ def test_probe_names_the_mistake(in_project, env_id, kwargs, message):
 def test_a_missing_extra_is_named(monkeypatch, env_id, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(UsageError, match=rf'pip install "\.\[{extra}\]"'):
-        probe(EnvSource(env_id))
+        probe(EnvMaker(env_id))
 
 
 @pytest.mark.parametrize("env_id", ["Unversioned", "mine/Unversioned"])
 def test_a_module_may_register_an_id_without_a_version(tmp_path, env_id):
     file = tmp_path / "registers.py"
     file.write_text(f"import gymnasium\ngymnasium.register({env_id!r}, 'toy_envs:Signpost')")
-    assert probe(EnvSource(f"{file}:{env_id}")).actions.count == 2
+    assert probe(EnvMaker(f"{file}:{env_id}")).actions.count == 2

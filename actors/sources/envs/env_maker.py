@@ -31,8 +31,8 @@ class _Home:
 
 
 @dataclass(frozen=True)
-class EnvSource:
-    """The recipe for an environment. It crosses processes; environments never do."""
+class EnvMaker:
+    """Knows how to make an environment. It crosses processes; environments never do."""
 
     id: str | Callable[..., Any]
     kwargs: Mapping[str, Any] = field(default_factory=dict)
@@ -40,11 +40,11 @@ class EnvSource:
     registration: Any = None
     """Gymnasium's or PettingZoo's record of the id in the user's process, which another may not have."""
     mask: str = "auto"
-    """As `env.mask`."""
+    """The value of `env.mask`."""
     streams: int | None = None
     """The size of the vector that the factory returns, once it is known to return one."""
     waits: bool = False
-    """It is known to be slow to start, and to wait in its steps."""
+    """True if the simulator is slow to start and mostly waits in its steps."""
     _home: _Home = field(default_factory=_Home, compare=False, repr=False)
 
     @property
@@ -130,7 +130,7 @@ class EnvSource:
             self.go_home()
 
     def _settle(self) -> None:
-        """After the import, which happens only once: a `chdir` in there stays."""
+        """Records the working directory. Called after the import, so a `chdir` at import time stays."""
         self.go_home()
         self._home.path = os.getcwd()
 
