@@ -66,7 +66,6 @@ class Actor:
         loop = self._loop = self._loop or self._start()
         loop.moves_played, loop.env_seconds = 0, 0.0
         episodes: list[Finished] = []
-        measures = Measures()
         while (
             self._chunks < last_chunk and loop.moves_played < order.most_steps and time.monotonic() < deadline
         ):
@@ -75,18 +74,19 @@ class Actor:
             self._add(moves, loop)
             if finished is not None:
                 episodes.append(finished)
-                measures.add(finished.infos)
+        ended, measures = Finished.joined(episodes, self._source.seats), Measures()
+        measures.add(ended.infos)
         return ActReport(
             steps=loop.moves_played,
             chunks=self._chunks,
             inserted=dict(self._inserted),
-            returns=[earned for each in episodes for earned in each.mean_returns().tolist()],
+            returns=ended.mean_returns().tolist(),
             faults=self._source.envs.take_faults(),
             weights_version=self._weights.version,
             busy_seconds=time.monotonic() - started - self._sending_seconds,
             env_seconds=loop.env_seconds,
             measures=measures,
-            seat_returns=_seat_returns(episodes) if episodes and self._source.seats > 1 else None,
+            seat_returns=np.nan_to_num(ended.returns[~ended.failed]) if self._source.seats > 1 else None,
         )
 
     def snapshot(self) -> Snapshot:
@@ -130,10 +130,6 @@ class Actor:
         if (shard := self._inserter.send(chunk, priorities, self._schedule.actor + self._chunks)) is not None:
             self._inserted[shard] += chunk.size * layout.item.steps
         self._sending_seconds += time.monotonic() - started
-
-
-def _seat_returns(episodes: list[Finished]) -> np.ndarray:
-    return np.nan_to_num(np.concatenate([each.returns[~each.failed] for each in episodes]))
 
 
 def _adder(config: Config, source: Source, layout: Layout) -> Adder:

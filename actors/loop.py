@@ -1,7 +1,7 @@
 """The loop between a source and a policy. Training, evaluation, baselines, matches and videos all run it."""
 
 import time
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -21,6 +21,12 @@ class Finished(NamedTuple):
     failed: np.ndarray  # bool [K]: the simulator failed, so the episode counts as far as it got
     infos: list[EpisodeInfo]
 
+    @classmethod
+    def joined(cls, parts: list[Self], seats: int) -> Self:
+        none = np.zeros(0, int), np.zeros((0, seats)), np.zeros(0, int), np.zeros(0, bool)
+        rows, returns, lengths, failed = map(np.concatenate, zip(none, *parts, strict=False))
+        return cls(rows, returns, lengths, failed, [info for part in parts for info in part.infos])
+
     def mean_returns(self, seats: np.ndarray | bool = True) -> np.ndarray:
         """`[K]`, over those of the marked seats that took part. It is 0 if none did."""
         counted = seats & ~np.isnan(self.returns)
@@ -33,8 +39,7 @@ class EnvironmentLoop:
     def __init__(self, source: Source, policy: Policy) -> None:
         self._source, self._policy = source, policy
         self._free = np.full((source.size, *source.masks.actions.shape), -1, np.int32)
-        self._returns = np.zeros(source.size * source.seats)  # by stream
-        self._took_part = np.zeros(source.size * source.seats, bool)
+        self._returns = np.full(source.size * source.seats, np.nan)  # by stream, from its first turn on
         self.lengths = np.zeros(source.size, int)
         """The moves of each row's episode so far."""
         self.moves_played, self.env_seconds = 0, 0.0
@@ -54,30 +59,26 @@ class EnvironmentLoop:
         self.moves_played += int(np.count_nonzero(played))
         self.turns = self._paid(turns)
         # If all episodes have ended, the policy hears of it now, so that a checkpoint has its whole state.
-        self._idle = None if turns.asked.any() else self._policy.act(self.turns, self._free)
+        self._idle = None if np.count_nonzero(turns.asked) else self._policy.act(self.turns, self._free)
         failed = ~went_on & (before.asked | (self.lengths > 0))  # A new episode, though the last had no end.
         over = turns.episodes.ended | failed
         if active is not None:
             over &= active
-        return moves, self.finish(over, failed) if over.any() else None
+        return moves, self.finish(over, failed) if np.count_nonzero(over) else None
 
     def finish(self, rows: np.ndarray, failed: np.ndarray | None = None) -> Finished:
         """Closes the accounts of the marked rows. A caller may do so too, to cut episodes off."""
-        returns, took_part = (x.reshape(len(rows), -1) for x in (self._returns, self._took_part))
-        finished = Finished(
-            np.flatnonzero(rows),
-            np.where(took_part[rows], returns[rows], np.nan),
-            self.lengths[rows],
-            np.zeros(rows.sum(), bool) if failed is None else failed[rows],
-            self._source.envs.episode_infos(rows),
-        )
-        returns[rows] = took_part[rows] = self.lengths[rows] = 0
+        returns, at = self._returns.reshape(len(rows), -1), rows.nonzero()[0]
+        failed = np.zeros(len(at), bool) if failed is None else failed[at]
+        finished = Finished(at, returns[at], self.lengths[at], failed, self._source.envs.episode_infos(rows))
+        returns[at], self.lengths[at] = np.nan, 0
         return finished
 
     def _paid(self, turns: Turns) -> Turns:
-        returns = self._returns[turns.streams] = self._returns[turns.streams] + turns.steps.reward
-        self._took_part[turns.streams] = True
-        return turns._replace(returns=returns)
+        before = self._returns[turns.streams]
+        before[np.isnan(before)] = 0
+        returns = self._returns[turns.streams] = before + turns.steps.reward
+        return Turns(*turns[:-1], returns)
 
 
 def try_out(source: Source, policy: Policy, seconds: float) -> None:

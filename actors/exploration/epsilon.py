@@ -24,7 +24,7 @@ class Ladder:
             self._place()
         decay_steps = self._config.decay_steps
         left = max(0.0, 1 - self._schedule.progress / decay_steps) if decay_steps else 0.0
-        return self._ends + left * (self._config.epsilon_start - self._ends)
+        return self._ends + left * (self._config.epsilon_start - self._ends) if left else self._ends
 
     def _place(self) -> None:
         self._actors, end = self._schedule.actors, self._config.epsilon_end

@@ -20,16 +20,18 @@ class HeldActions:
     ) -> np.ndarray:
         """Each row's forced action, or -1. With probability `chance`, a stream starts holding a new one."""
         at, rows = turns.streams, len(turns.streams)
-        left, forced = self._turns_left[at], self._forced[at]
-        holding = (left > 0) & ~turns.steps.first & self._masks.allows(turns.legal, self._held[at])
-        starting = ~holding & (rng.random(rows) < chance)
-        left *= holding
-        forced[~holding] = -1
-        if starting.any():
+        left, starting = self._turns_left[at], rng.random(rows) < chance
+        forced = np.full((rows, *self._masks.actions.shape), -1, np.int32)
+        if holds := np.count_nonzero(left):
+            left *= ~turns.steps.first & self._masks.allows(turns.legal, self._held[at])
+            holding = left > 0
+            forced[holding], starting = self._forced[at[holding]], starting & ~holding
+        if count := np.count_nonzero(starting):
             self._held[at[starting]] = actions = random_actions(rng, self._masks, turns.legal[starting])
-            forced[starting] = some_parts(rng, actions)
+            self._forced[at[starting]] = forced[starting] = some_parts(rng, actions)
             left[starting] = np.minimum(rng.zipf(2, rows), longest)[starting]
-        self._turns_left[at], self._forced[at] = left - (holding | starting), forced
+        if holds or count:
+            self._turns_left[at] = np.maximum(0, left - 1)
         return forced
 
 

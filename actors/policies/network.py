@@ -18,7 +18,9 @@ class NetworkPolicy:
         self._network, self._source, self._rng = network, source, rng
         # Forced moves and noise cost time. Outside training, only the openings of rivals are forced.
         self._forcible = rng is not None or len(source.sides) > 1
-        self._batch = BatchPolicy(network, source.size, exploring=self._forcible)
+        self._batch = BatchPolicy(
+            network, source.size, exploring=self._forcible, masked=architecture.spec.masked
+        )
         self._no_noise = np.zeros((*self._batch.noise_shape, network.noise_size), np.float32)
         self._idle = Moves.none(source, architecture.memory)
         self._memory = np.zeros((streams, architecture.state_size), np.float32)
@@ -29,21 +31,24 @@ class NetworkPolicy:
         }
 
     def act(self, turns: Turns, forced: np.ndarray) -> Moves:
-        if not turns.asked.any():
+        if not np.count_nonzero(turns.asked):
             return self._idle
         at, steps, idle, noise = turns.streams, turns.steps, self._idle, self._no_noise
         if self._rng is not None:
             noise = self._network.draw_noise(self._rng, *self._batch.noise_shape)
-        state = State({name: stacks[at] for name, stacks in self._stacks.items()}, self._memory[at])
+        state = None
+        if self._stacks or self._memory.size:
+            state = State({name: stacks[at] for name, stacks in self._stacks.items()}, self._memory[at])
         decision, state = self._batch.step(
             steps.observation, steps.first, state, *(noise, forced) * self._forcible
         )
-        self._memory[at] = state.memory
+        if self._memory.size:
+            self._memory[at] = state.memory
         for name, stacks in self._stacks.items():
             stacks[at] = state.stacks[name]
         return Moves(
-            decision.actions.numpy(),
-            decision.explored.numpy(),
+            np.asarray(decision.actions),
+            np.asarray(decision.explored),
             idle.learnt,
             idle.guided,
             state.memory[:, : idle.memory.shape[1]],

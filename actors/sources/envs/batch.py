@@ -90,7 +90,7 @@ class EnvList:
         return View(observation, self.spec.own_mask(observation, masks and masks()), info)
 
     def episode_infos(self, rows: np.ndarray) -> list[EpisodeInfo]:
-        return [EpisodeInfo(self._infos[row], dict(self._sums[row])) for row in np.flatnonzero(rows).tolist()]
+        return [EpisodeInfo(self._infos[row], dict(self._sums[row])) for row in rows.nonzero()[0].tolist()]
 
     def reseed(self, seeds: Sequence[int]) -> bool:
         if possible := all(is_a(env, "GymnasiumEnv") for env in self._envs):

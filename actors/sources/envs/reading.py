@@ -205,7 +205,9 @@ def any_masks(env: Any, key: str = MASK) -> Masks:
     if not is_a(env, "GymnasiumEnv"):
         return find_masks(env)
     # Past the adapter, which is no wrapper with the same actions.
-    return (find_masks(env.env) if key == MASK else None) or (lambda: nests.lookup(env.info, key))
+    return (find_masks(env.env) if key == MASK else None) or (
+        lambda: nests.lookup(env.info, key) if env.info else None
+    )
 
 
 def raw_step(env: Any, time_step: Any) -> tuple[Any, Any]:
