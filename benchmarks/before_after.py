@@ -20,7 +20,7 @@ TASKS = {
     "MinAtar": "MinAtar/Breakout-v0",
     "Connect Four": "classic/connect_four_v3",
 }
-TURNS, TURN_SECONDS = 7, 0.7
+TURNS, TURN_SECONDS = 61, 0.15  # Short, since a shared machine's speed changes from second to second.
 
 
 def rate(job: Callable[[], int]) -> float:

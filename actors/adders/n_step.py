@@ -94,19 +94,20 @@ def _returns(
     agent: AgentConfig, window: Arrays, learnt: np.ndarray, start: np.ndarray, stream: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """From each of these ticks on: the discounted rewards, the discount of what follows, and its tick."""
-    restarted = window["restarted"]
     rewards = window["reward"].astype(np.float64)
     if agent.reward_clip is not None:
         rewards = rewards.clip(-agent.reward_clip, agent.reward_clip)
+    discounts = agent.discount * window["discount"].astype(np.float64)
+    at, streams = np.ravel_multi_index((start, stream), learnt.shape), learnt.shape[1]
     end, r_t, discount_t = start.copy(), np.zeros(start.shape), np.ones(start.shape)
     going = np.ones(start.shape, bool)
     for k in range(1, agent.n_step + 1):
-        at = start + k, stream
-        going &= learnt[at]
+        at += streams
+        going &= learnt.take(at)
         if k > 1 and agent.cut_returns:
-            going &= ~window["explored_tm1"][at]
-        r_t += going * discount_t * rewards[at]
-        discount_t *= np.where(going, agent.discount * window["discount"][at].astype(np.float64), 1)
+            going &= ~window["explored_tm1"].take(at)
+        r_t += going * discount_t * rewards.take(at)
+        discount_t *= np.where(going, discounts.take(at), 1)
         end += going
-        going &= ~restarted[at]
+        going &= ~window["restarted"].take(at)
     return r_t.astype(np.float32), discount_t.astype(np.float32), end

@@ -29,7 +29,8 @@ class HeldActions:
         if count := np.count_nonzero(starting):
             self._held[at[starting]] = actions = random_actions(rng, self._masks, turns.legal[starting])
             self._forced[at[starting]] = forced[starting] = some_parts(rng, actions)
-            left[starting] = np.minimum(rng.zipf(2, rows), longest)[starting]
+            left[starting] = rng.zipf(2, count)
+            np.minimum(left, longest, out=left, where=starting)
         if holds or count:
             self._turns_left[at] = np.maximum(0, left - 1)
         return forced

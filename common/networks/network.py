@@ -1,5 +1,6 @@
 """The network: input scaling, a torso, noisy dense layers, and a readout of the actions' values."""
 
+import math
 from collections.abc import Callable
 from statistics import NormalDist
 from typing import Any, NamedTuple
@@ -106,7 +107,9 @@ class Network:
         self.saver = GlobalVariableSaver("network", self.variables)
 
     def draw_noise(self, rng: np.random.Generator, *shape: int) -> np.ndarray:
-        return _NOISE.take(rng.integers(len(_NOISE), size=(*shape, self.noise_size), dtype=np.uint16))
+        count = math.prod(shape) * self.noise_size
+        picks = rng.integers(2**64, size=-(-count // 4), dtype=np.uint64).view(np.uint16)  # four at a time
+        return _NOISE.take(picks[:count] & (len(_NOISE) - 1), mode="wrap").reshape(*shape, self.noise_size)
 
     def with_noise(self, noise: tf.Tensor | None) -> Callable[..., Outputs]:
         """The function from observations to outputs, under one draw of the noise.

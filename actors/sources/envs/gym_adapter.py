@@ -10,6 +10,8 @@ from raybow.actors.sources.envs.reading import to_float
 from raybow.actors.sources.envs.spaces import converter, to_spec
 from raybow.actors.sources.envs.wrappers import is_a, layers
 
+_MID, _LAST = StepType.MID, StepType.LAST  # Looking a member up takes as long as a function call.
+
 
 class GymnasiumEnv(dm_env.Environment):
     """Termination is LAST with discount 0. Truncation alone is LAST with discount 1, so it bootstraps."""
@@ -38,7 +40,7 @@ class GymnasiumEnv(dm_env.Environment):
         self.raw, reward, terminated, truncated, self.info = self.env.step(self._action(action))
         self._ended = terminated or truncated
         return TimeStep(
-            StepType.LAST if self._ended else StepType.MID,
+            _LAST if self._ended else _MID,
             reward if type(reward) is float else to_float(reward, "reward", 0.0),
             0.0 if terminated else 1.0,
             None if self.raw is None else self._observation(self.raw),
