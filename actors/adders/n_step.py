@@ -45,7 +45,7 @@ class NStepAdder:
     def state(self) -> Arrays:
         """The ticks as `[ticks, N, ...]` arrays, and their final frames one after the other."""
         ticks, finals = self._ticks, [final for final in self._finals if final]
-        window = {name: np.stack([tick[name] for tick in ticks]) for name in (ticks[0] if ticks else ())}
+        window = {name: np.array([tick[name] for tick in ticks]) for name in (ticks[0] if ticks else ())}
         for name in finals[0] if finals else ():
             window[_FINAL + name] = np.concatenate([final[name] for final in finals])
         return window

@@ -31,14 +31,15 @@ class RaggedAdder:
         own = [moves.stored(row) for row in rows]
         self._waiting.update(zip(self._movers, own, strict=False))
         self._movers, steps = turns.streams.tolist(), turns.steps
+        streams, asked, legal = turns.streams, turns.asked, turns.legal
         types, rewards, discounts = steps.step_type, np.where(steps.moved, steps.reward, 0), steps.discount
-        for index in np.flatnonzero(turns.asked | steps.moved).tolist():
+        for index in np.flatnonzero(asked | steps.moved).tolist():
             row, stream = rows[index], self._movers[index]
             observation = {name: x[row] for name, x in steps.observation.items()}
             step = Steps(types[row], rewards[row], discounts[row], observation)
             # Adders ignore the move before an episode's first step, so any will do there.
             move = self._waiting.get(stream, own[index])
-            piece = self._adders[stream].add(move, Turns(step, step, *(x[row] for x in turns[2:5])))
+            piece = self._adders[stream].add(move, Turns(step, step, streams[row], asked[row], legal[row]))
             if piece is not None and piece.size:
                 self._pieces.append(piece)
         if len(self._pieces) < self._pieces_per_chunk:
