@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
-from coin_envs import Everything
+from coin_envs import Everything, Panel
 from game_envs import Gamble, Nim
 
 import raybow
@@ -52,6 +52,7 @@ def exported_values(directory, expected, tmp_path):
         ("format_2", Everything),
         ("format_2_game", Gamble),
         ("format_2_masked_game", Nim),
+        ("format_3", Panel),
     ],
 )
 def test_it_opens_evaluates_exports_and_resumes_with_its_own_network(tmp_path, name, env):

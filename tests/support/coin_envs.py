@@ -268,6 +268,19 @@ class Everything(MaskInfo):
         return float(action % 2 == self.cue)
 
 
+class Panel(MaskInfo):
+    """Has enough entries for the network to join them."""
+
+    observation_space = spaces.Dict(
+        {f"dial{n}": spaces.Box(0, 20, (1,)) for n in range(6)}
+        | {f"lamp{n}": spaces.Discrete(2) for n in range(6)}
+    )
+
+    def show(self):
+        dials = {f"dial{n}": np.float32([n + self.time]) for n in range(6)}
+        return dials | {f"lamp{n}": (n + self.cue) % 2 for n in range(6)}
+
+
 class Inquisitive(Coin):
     """Notes its environment variables and a draw from each global generator."""
 
