@@ -54,9 +54,9 @@ def test_a_worker_has_its_network_on_the_stand_in_in_real_float32_and_its_replay
 
         require_gpu("learner.gpu")
         plan = resolve(None, "CartPole-v1", {"network.memory": 8, "replay.capacity": 50_000})
-        shard = build_worker(plan, "replay", 0, 0, None, inline=True)
+        shard = build_worker(plan, ("replay", 0, 0), None, inline=True)
         found = {"replay": devices(x for x in gc.get_objects() if issubclass(type(x), tf.Variable))}
-        actor = build_worker(plan, "actor", 0, 0, None, inline=True)
+        actor = build_worker(plan, ("actor", 0, 0), None, inline=True)
         found["actor"] = devices(x for x in gc.get_objects() if issubclass(type(x), tf.Variable))
         network = Network(plan.architecture)
         found |= {"network": devices(network.variables.values()), "on_gpu": network.on_gpu}

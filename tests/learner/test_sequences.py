@@ -29,7 +29,7 @@ def played():
     """An untrained network, and the sequences of an actor that explored with it."""
     plan, chunks = resolve(None, Busy, SETTINGS), []
     actor, kind = (
-        build_worker(plan, "actor", 0, 0, share_inline, inline=True),
+        build_worker(plan, ("actor", 0, 0), share_inline, inline=True),
         item_kind(plan.config, plan.spec),
     )
     actor.connect({0: InlineRemote(lambda _, chunk, priorities: chunks.append(chunk))})

@@ -23,7 +23,8 @@ def market(tmp_path_factory):
     settings = {
         "guide.policy": own("wrong"),
         "eval.baseline": own("Counting"),
-        "eval.env_kwargs.bonus": 1_000,
+        "env.kwargs.windfall": 1,  # A large one would drown the coins in so short a training.
+        "eval.env_kwargs": {"bonus": 1_000, "windfall": 100},
     }
     out = tmp_path_factory.mktemp("market")
     return raybow.train(env=own("Market"), steps=3_000, out=out, inline=True, overrides=QUICK | settings)

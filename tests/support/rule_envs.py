@@ -47,8 +47,8 @@ class Fumbler:
 class Market(Coin):
     """The coin task, with a windfall that depends on the seed alone, and measures in the last info."""
 
-    def __init__(self, bonus=0.0):
-        self.bonus = bonus
+    def __init__(self, bonus=0.0, windfall=100):
+        self.bonus, self.windfall = bonus, windfall
 
     def step(self, action):
         observation, reward, ended, cut, _ = super().step(action)
@@ -59,7 +59,8 @@ class Market(Coin):
             "name": "x",
             "nan": np.nan,
         }
-        return observation, reward + ended * (self.bonus + 100 * self.np_random.random()), ended, cut, info
+        windfall = self.bonus + self.windfall * self.np_random.random()
+        return observation, reward + ended * windfall, ended, cut, info
 
 
 class Unpaid(Coin):

@@ -126,10 +126,10 @@ def test_minatar_has_bool_grids():
 def test_the_libraries_are_quiet_and_nothing_heavy_is_imported():
     code = """if True:
         import sys
-        from raybow.actors.sources.envs import check, source, survey
+        from raybow.actors.sources.envs import check, env_maker, survey
         assert "gymnasium" not in sys.modules
         for env_id in ("MinAtar/Breakout-v0", "ALE/Pong-v5", "bsuite:catch/0"):
-            next(survey.survey(source.EnvMaker(env_id)))
+            next(survey.survey(env_maker.EnvMaker(env_id)))
         assert not {"tensorflow", "ray", "matplotlib", "seaborn"} & set(sys.modules)
         assert sys.modules["minatar.environment"].colors.to_hex("red") == "#ff0000"
     """
