@@ -30,9 +30,13 @@ def test_a_mean_and_a_paired_difference_are_covered(kind):
         samples, luck = draw(rng, (TRIALS, episodes)), rng.normal(0, 5, (TRIALS, episodes))
         alone = (confidence_interval(sample, seen) for sample in samples.tolist())
         lucky = seen and (seen[0] - 15, seen[1] + 15)
-        pairs = zip((samples + luck).tolist(), luck.tolist(), strict=True)
-        shares[episodes] = coverage(alone, mean), coverage((paired_interval(*p, lucky) for p in pairs), mean)
-    print(kind, {episodes: np.round(pair, 3).tolist() for episodes, pair in shares.items()})
+        pairs = list(zip((samples + luck).tolist(), luck.tolist(), strict=True))
+        shares[episodes] = (
+            coverage(alone, mean),
+            coverage((paired_interval(ours, theirs, lucky) for ours, theirs in pairs), mean),
+            coverage((paired_interval(theirs, ours, lucky) for ours, theirs in pairs), -mean),
+        )
+    print(kind, {episodes: np.round(each, 3).tolist() for episodes, each in shares.items()})
     assert np.min(list(shares.values())) >= 0.93
 
 
