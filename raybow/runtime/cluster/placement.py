@@ -86,6 +86,8 @@ class Placement:
 
     def shortage(self, role: Role, nodes: list[Node]) -> tuple[str, str]:
         """Why a worker has no room, and what to do about it."""
+        if self._waits_for_the_learner(role, nodes):
+            return self.shortage("learner", nodes)
         needs, usable = self.needs(role, nodes), [node for node in nodes if node.usable]
         most = {name: max((self._free(node, name) for node in usable), default=0.0) for name in needs}
         fix = {
@@ -103,12 +105,18 @@ class Placement:
         return f"it needs {_text(needs)} on one node, and the most that one has free is {_text(most)}", fix
 
     def _fitting(self, role: Role, nodes: list[Node], ignoring: Role | None = None) -> list[Node]:
+        if self._waits_for_the_learner(role, nodes):
+            return []
         needs = self.needs(role, nodes).items()
         return [
             node
             for node in nodes
             if node.usable and all(self._free(node, name, ignoring) >= n - _ROUNDING for name, n in needs)
         ]
+
+    def _waits_for_the_learner(self, role: Role, nodes: list[Node]) -> bool:
+        """A shard that was placed first could end up on another node, and would stay there."""
+        return role == "replay" and not any(self._count("learner", node) for node in nodes)
 
     def _rank(self, role: Role, node: Node) -> tuple[float, ...]:
         """The lowest wins. By Ray's custom, a node that declares no CPU wants no work."""

@@ -55,7 +55,7 @@ class Nodes:
 
     def refresh(self) -> None:
         self._follow(first=False)
-        for node, (answer, _, asked_at) in list(self._probes.items()):
+        for node, (answer, awaited_until, asked_at) in list(self._probes.items()):
             error = answer.exception() if answer.done() else None
             if not answer.done() or error is not None:
                 if time.monotonic() - asked_at > _SILENT_SECONDS and node not in self._silent:
@@ -65,7 +65,7 @@ class Nodes:
                         f"Warning: node {node.name} runs no task, and gets no worker until it does. {cause}"
                     )
                 if error is not None:
-                    self._probe(node, 0, asked_at)
+                    self._probe(node, awaited_until - time.monotonic(), asked_at)
                 continue
             del self._probes[node]
             node.answered = True

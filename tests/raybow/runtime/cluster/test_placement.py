@@ -37,6 +37,16 @@ def test_the_learner_takes_the_gpu_the_shards_stay_near_and_the_actors_spread():
     assert len(actors) == 14
 
 
+def test_a_shard_waits_until_the_learners_node_has_answered():
+    nodes = [node("head", 2, memory=50), node("gpu", 8, GPU=1)]
+    placement = Placement(config(), GB, cluster=True)
+    nodes[1].answered = False
+    assert place(placement, nodes, "learner") + place(placement, nodes, "replay") == []
+    assert "Not answering so far: gpu" in placement.shortage("replay", nodes)[1]
+    nodes[1].answered = True
+    assert place(placement, nodes, "learner") + place(placement, nodes, "replay") == ["gpu", "gpu"]
+
+
 @pytest.mark.parametrize(("cpus", "actors"), [([2], 1), ([8], 5), ([0, 4, 4], 5)])
 def test_auto_leaves_the_learner_and_the_shards_their_cores(cpus, actors):
     nodes = [node(name, count) for name, count in zip(("head", "a", "b"), cpus, strict=False)]
@@ -48,10 +58,9 @@ def test_auto_leaves_the_learner_and_the_shards_their_cores(cpus, actors):
 
 def test_on_one_machine_any_number_of_actors_share_the_cores():
     placement = Placement(config(actors__count=9, actors__resources={"licence": 1}), 99 * GB, cluster=False)
-    assert (
-        len(place(placement, [node("head", 2)], "replay") + place(placement, [node("head", 2)], "actor", 9))
-        == 10
-    )
+    nodes = [node("head", 2)]
+    place(placement, nodes, "learner")
+    assert len(place(placement, nodes, "replay") + place(placement, nodes, "actor", 9)) == 10
 
 
 def test_shares_of_a_gpu_do_not_span_two_and_an_actor_gives_way_to_the_learner():
@@ -78,6 +87,7 @@ def test_what_others_have_taken_is_not_free_and_a_lack_has_both_figures():
     nodes = [node("head", 4, memory=10)]
     nodes[0].others = {"memory": 7 * GB}
     placement = Placement(config(), 4 * GB, cluster=True)
+    place(placement, nodes, "learner")
     assert placement.choose("replay", nodes) is None
     cause, fix = placement.shortage("replay", nodes)
     assert (
