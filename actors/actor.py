@@ -1,54 +1,55 @@
 """The actor: runs the loop with the latest weights, and writes chunks to the replay."""
 
+import itertools
 import time
 from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
 
-from raybow.actors.adders import Adder
-from raybow.actors.adders.n_step import NStepAdder
-from raybow.actors.adders.ragged import RaggedAdder
-from raybow.actors.adders.sequence import SequenceAdder
-from raybow.actors.exploration.behaviour import Behaviour
-from raybow.actors.exploration.schedule import Schedule
-from raybow.actors.loop import EnvironmentLoop, Finished
-from raybow.actors.policies import Policy, Trained
-from raybow.actors.policies.follower import WeightFollower
+from raybow.actors.inference.link import Link
+from raybow.actors.loop import Finished
 from raybow.actors.protocol import ActOrder, ActReport
-from raybow.actors.sources.protocol import Moves, Source
+from raybow.actors.shift import Shift
+from raybow.actors.sources.protocol import Moves
 from raybow.common.config import Config
 from raybow.common.errors import RunError
 from raybow.common.items import Chunk
 from raybow.common.measures import Measures
-from raybow.common.messages import Snapshot
+from raybow.common.messages import Snapshot, prefixed, under
 from raybow.replay.client import Shards
 from raybow.replay.inserter import Inserter
 from raybow.replay.layout import Layout
 
+_SECOND_SHIFT = "second/"
+
 
 class Actor:
+    """Under central inference it may have two shifts, of which one steps while the other waits."""
+
     def __init__(
         self,
         config: Config,
-        source: Source,
-        network: Trained,
-        schedule: Schedule,
+        number: int,
+        shifts: list[Shift],
+        layout: Layout,
+        rng: np.random.Generator,
         *,
-        guide: Policy | None,
-        first_priorities: Callable[[Chunk], np.ndarray] | None,
-        background: bool,
+        link: Link | None = None,
+        first_priorities: Callable[[Chunk], np.ndarray] | None = None,
     ) -> None:
-        self._config, self._source, self._schedule = config, source, schedule
-        self._layout = Layout.of_shard(config, source.envs.spec)
-        self._first_priorities = first_priorities
-        self._behaviour = Behaviour(config, source, network, guide, schedule, background=background)
-        self._loop: EnvironmentLoop | None = None  # until the first order, which may follow a restore
-        self._adder = _adder(config, source, self._layout)
+        """`rng` is the one that the shifts' policies draw from."""
+        self._number, self._shifts, self._layout, self._rng = number, shifts, layout, rng
+        self._link, self._first_priorities = link, first_priorities
         self._inserter = Inserter(config.supervision.hang_seconds / 2)
-        self._weights = WeightFollower(network, background=background)
-        self._chunks = 0
+        self._turns = itertools.cycle(shifts)
+        self._started = False  # at the first order, which may follow a restore
+        self._decided: tuple[Shift, Moves] | None = None  # and not yet played
+        self._chunks_of_shifts = 0
+        if link is not None:
+            link.meanwhile = self._play_decided
         # Of the present order.
+        self._episodes: list[Finished] = []
         self._inserted: Counter[int] = Counter()
         self._sending_seconds = 0.0
 
@@ -56,89 +57,98 @@ class Actor:
         self._inserter.connect(shards)
 
     def chunks(self) -> int:
-        return self._chunks
+        """A chunk of each shift counts as one."""
+        return self._chunks_of_shifts // len(self._shifts)
 
     def act(self, order: ActOrder) -> ActReport:
         started = time.monotonic()
-        last_chunk, deadline = self._chunks + order.chunks, started + order.seconds
-        self._inserted, self._sending_seconds = Counter(), 0.0
+        last_chunk, deadline = self.chunks() + order.chunks, started + order.seconds
+        self._episodes, self._inserted, self._sending_seconds = [], Counter(), 0.0
         self._follow(order)
-        loop = self._loop = self._loop or self._start()
-        loop.moves_played, loop.env_seconds = 0, 0.0
-        episodes: list[Finished] = []
+        loops, link = [shift.loop for shift in self._shifts], self._link
+        for loop in loops:
+            loop.moves_played, loop.env_seconds = 0, 0.0
         while (
-            self._chunks < last_chunk and loop.moves_played < order.most_steps and time.monotonic() < deadline
+            self.chunks() < last_chunk
+            and sum(loop.moves_played for loop in loops) < order.most_steps
+            and time.monotonic() < deadline
+            and (link is None or link.is_up)
         ):
-            self._weights.update()
-            moves, finished = loop.step()
-            self._add(moves, loop)
-            if finished is not None:
-                episodes.append(finished)
-        ended, measures = Finished.joined(episodes, self._source.seats), Measures()
+            self._step(next(self._turns))
+        self._play_decided()
+        seats, measures = self._shifts[0].source.seats, Measures()
+        ended = Finished.joined(self._episodes, seats)
         measures.add(ended.infos)
         return ActReport(
-            steps=loop.moves_played,
-            chunks=self._chunks,
+            steps=sum(loop.moves_played for loop in loops),
+            chunks=self.chunks(),
             inserted=dict(self._inserted),
             returns=ended.mean_returns().tolist(),
-            faults=self._source.envs.take_faults(),
-            weights_version=self._weights.version,
+            faults=[fault for shift in self._shifts for fault in shift.source.envs.take_faults()],
+            weights_version=self._shifts[0].behaviour.version,
             busy_seconds=time.monotonic() - started - self._sending_seconds,
-            env_seconds=loop.env_seconds,
+            env_seconds=sum(loop.env_seconds for loop in loops),
             measures=measures,
-            seat_returns=np.nan_to_num(ended.returns[~ended.failed]) if self._source.seats > 1 else None,
+            seat_returns=np.nan_to_num(ended.returns[~ended.failed]) if seats > 1 else None,
         )
 
     def snapshot(self) -> Snapshot:
         """The unsent steps and the exploration's state. Environments start anew after a restore."""
         self._inserter.flush()
-        values = {"rng": self._schedule.rng.bit_generator.state, "chunks": self._chunks}
-        return Snapshot(values, self._adder.state() | self._behaviour.state())
+        first, *second = self._shifts
+        values = {"rng": self._rng.bit_generator.state, "chunks": self._chunks_of_shifts}
+        arrays = first.state() | prefixed(_SECOND_SHIFT, second[0].state() if second else {})
+        return Snapshot(values | {"shifts": len(self._shifts)}, arrays)
 
     def restore(self, snapshot: Snapshot) -> None:
-        self._schedule.rng.bit_generator.state = snapshot.values["rng"]
-        self._chunks = snapshot.values["chunks"]
-        self._adder.restore(self._behaviour.restore(snapshot.arrays))
+        values, arrays = snapshot
+        if values.get("shifts", 1) != len(self._shifts):
+            return
+        self._rng.bit_generator.state, self._chunks_of_shifts = values["rng"], values["chunks"]
+        first = {name: array for name, array in arrays.items() if not name.startswith(_SECOND_SHIFT)}
+        for shift, state in zip(self._shifts, (first, under(_SECOND_SHIFT, arrays)), strict=False):
+            shift.restore(state)
 
     def close(self) -> None:
-        self._source.envs.close()
+        for shift in self._shifts:
+            shift.source.envs.close()
+        if self._link is not None:
+            self._link.close()
 
     def _follow(self, order: ActOrder) -> None:
-        self._schedule.progress = order.progress
-        self._schedule.actors = max(self._schedule.actors, order.actors)
-        if order.weights is not None:
-            self._weights.want(order.weights)
-        if order.past is not None and self._behaviour.past is not None:
-            self._behaviour.past.weights.want(order.past)
+        if self._link is not None and order.inference is not None:
+            self._link.connect(order.inference)
+        for shift in self._shifts:
+            shift.behaviour.follow(order, order.actors * len(self._shifts))
+            if not self._started:
+                self._send(shift.start())
+        self._started = True
 
-    def _start(self) -> EnvironmentLoop:
-        loop = EnvironmentLoop(self._source, self._behaviour.policy)
-        self._add(Moves.none(self._source, self._config.network.memory), loop)
-        return loop
+    def _step(self, shift: Shift) -> None:
+        moves = shift.loop.decide()
+        self._play_decided()  # The link has done that, unless no action was needed.
+        self._decided = shift, moves
+        if len(self._shifts) == 1:
+            self._play_decided()
 
-    def _add(self, moves: Moves, loop: EnvironmentLoop) -> None:
-        chunk = self._adder.add(*self._source.for_learning(moves, loop.turns))
-        self._chunks += chunk is not None
-        if chunk is not None and chunk.size:
+    def _play_decided(self) -> None:
+        if self._decided is not None:
+            (shift, moves), self._decided = self._decided, None
+            finished, chunk = shift.play(moves)
             self._send(chunk)
+            if finished is not None:
+                self._episodes.append(finished)
 
-    def _send(self, chunk: Chunk) -> None:
+    def _send(self, chunk: Chunk | None) -> None:
+        self._chunks_of_shifts += chunk is not None
+        if chunk is None or not chunk.size:
+            return
         priorities, layout = self._first_priorities(chunk) if self._first_priorities else None, self._layout
         if not all(np.isfinite(x).all() for x in (*chunk.items.values(), priorities) if x is not None):
             raise RunError("An actor met rewards or observations too large for float32. Scale them down.")
         chunk, started = layout.as_stored(chunk), time.monotonic()
-        if (shard := self._inserter.send(chunk, priorities, self._schedule.actor + self._chunks)) is not None:
+        if (
+            shard := self._inserter.send(chunk, priorities, self._number + self._chunks_of_shifts)
+        ) is not None:
             self._inserted[shard] += chunk.size * layout.item.steps
         self._sending_seconds += time.monotonic() - started
-
-
-def _adder(config: Config, source: Source, layout: Layout) -> Adder:
-    def for_fixed_streams() -> Adder:
-        if config.network.memory:
-            return SequenceAdder(config)
-        guided = config.guide.policy is not None
-        return NStepAdder(config.agent, config.env.frame_stack, config.actors.chunk_steps, guided=guided)
-
-    if source.in_lockstep:
-        return for_fixed_streams()
-    return RaggedAdder(for_fixed_streams, layout.item, layout.spec, source.size)

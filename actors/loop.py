@@ -48,9 +48,16 @@ class EnvironmentLoop:
 
     def step(self, active: np.ndarray | None = None) -> tuple[Moves, Finished | None]:
         """Plays the present `turns`. Rows that are not `active` drop out for good."""
-        before = self.turns if active is None else self.turns._replace(asked=self.turns.asked & active)
-        moves = self._idle or self._policy.act(before, self._free)
-        started = time.monotonic()
+        moves = self.decide(active)
+        return moves, self.play(moves, active)
+
+    def decide(self, active: np.ndarray | None = None) -> Moves:
+        """The first half of a `step`."""
+        return self._idle or self._policy.act(self._among(active), self._free)
+
+    def play(self, moves: Moves, active: np.ndarray | None = None) -> Finished | None:
+        """The second half of a `step`."""
+        before, started = self._among(active), time.monotonic()
         turns = self._source.step(moves, active)
         self.env_seconds += time.monotonic() - started
         went_on = turns.episodes.moved
@@ -64,7 +71,7 @@ class EnvironmentLoop:
         over = turns.episodes.ended | failed
         if active is not None:
             over &= active
-        return moves, self.finish(over, failed) if np.count_nonzero(over) else None
+        return self.finish(over, failed) if np.count_nonzero(over) else None
 
     def finish(self, rows: np.ndarray, failed: np.ndarray | None = None) -> Finished:
         """Closes the accounts of the marked rows. A caller may do so too, to cut episodes off."""
@@ -73,6 +80,9 @@ class EnvironmentLoop:
         finished = Finished(at, returns[at], self.lengths[at], failed, self._source.envs.episode_infos(rows))
         returns[at], self.lengths[at] = np.nan, 0
         return finished
+
+    def _among(self, active: np.ndarray | None) -> Turns:
+        return self.turns if active is None else self.turns._replace(asked=self.turns.asked & active)
 
     def _paid(self, turns: Turns) -> Turns:
         before = self._returns[turns.streams]

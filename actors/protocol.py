@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from raybow.actors.evaluation.statistics import Interval, Range
+from raybow.actors.inference.protocol import Endpoint
 from raybow.common.measures import Measures
 from raybow.common.messages import Arrays, SharedWeights, Snapshot, Weights
 from raybow.replay.client import Shards
@@ -26,6 +27,7 @@ class ActOrder(NamedTuple):
     past: SharedWeights | None = None  # a new earlier policy to play against
     chunks: int = 1
     seconds: float = ORDER_SECONDS
+    inference: Endpoint | None = None  # under central inference
 
 
 class ActReport(NamedTuple):

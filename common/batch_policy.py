@@ -7,18 +7,11 @@ import tensorflow as tf
 
 from raybow.common.networks.cores import History
 from raybow.common.networks.network import Network, Stacks
+from raybow.common.policy_state import State, forgotten, stacked
 from raybow.common.specs.env_spec import MASK, Observations
 
 # One draw for all streams halves the matrix products. Each stream still gets a fresh one at each step.
 _STREAMS_THAT_SHARE_NOISE = 256
-
-
-class State(NamedTuple):
-    """What a policy carries from step to step."""
-
-    stacks: Observations  # [N, stack, *entry.shape], the latest frames
-    memory: np.ndarray
-    """`[N, state_size]`: the core's state, and then the previous action's numbers plus 1. All 0 at first."""
 
 
 class Decision(NamedTuple):
@@ -56,7 +49,15 @@ def decide(
 class BatchPolicy:
     """Holds no state of its own, so any number of callers can share one."""
 
-    def __init__(self, network: Network, size: int, *, exploring: bool = False, masked: bool = True) -> None:
+    def __init__(
+        self,
+        network: Network,
+        size: int,
+        *,
+        exploring: bool = False,
+        masked: bool = True,
+        share_noise: bool = False,
+    ) -> None:
         """It compiles at once, so that the first step does not look like a hang.
 
         Unless it is `masked` it takes no masks, which saves a tenth of a small network's time.
@@ -66,7 +67,7 @@ class BatchPolicy:
         self._packing, self._masked = network.packing, masked
         self._no_mask = np.zeros((size, network.mask_format.size), bool)
         self._no_memory = np.zeros((size, architecture.state_size), np.float32)
-        self.noise_shape = (size,) if size < _STREAMS_THAT_SHARE_NOISE else ()
+        self.noise_shape = () if share_noise or size >= _STREAMS_THAT_SHARE_NOISE else (size,)
         remembers = bool(architecture.memory)
         exploration = (
             tf.TensorSpec([*self.noise_shape, network.noise_size]),
@@ -89,18 +90,12 @@ class BatchPolicy:
         self._decide(*tf.nest.map_structure(lambda each: np.zeros(each.shape, each.dtype.name), signature))
 
     def step(
-        self, observation: Observations, first: np.ndarray, state: State | None, *exploration: np.ndarray
+        self, observation: Observations, first: np.ndarray, state: State | None
     ) -> tuple[Decision, State]:
-        """`first [N]` marks the streams that start an episode, and a state of `None` that all do.
-
-        An exploring policy also takes `noise_shape` draws of the network's noise, and the numbers that it
-        is forced to play, with -1 where it is free.
-        """
-        memory = None if state is None else state.memory
-        if memory is not None and memory.size:
-            memory = np.where(first[:, None], np.float32(0), memory)
-        stacks = self._stacked(observation, first, state)
-        return self.decide(stacks, observation.get(MASK), memory, *exploration)
+        """`first [N]` marks the streams that start an episode, and a state of `None` that all do."""
+        before, memory = (None, None) if state is None else (state.stacks, forgotten(state.memory, first))
+        stacks = stacked(self._inputs, self._depth, observation, first, before)
+        return self.decide(stacks, observation.get(MASK), memory)
 
     def decide(
         self,
@@ -109,21 +104,13 @@ class BatchPolicy:
         memory: np.ndarray | None,
         *exploration: np.ndarray,
     ) -> tuple[Decision, State]:
-        """Like `step`, for a caller who has whole frame stacks."""
+        """Like `step`, for a caller who has whole frame stacks.
+
+        An exploring policy also takes `noise_shape` draws of the network's noise, and the numbers that it
+        is forced to play, with -1 where it is free.
+        """
         masks = [self._no_mask if mask is None else mask.reshape(self._no_mask.shape)] * self._masked
         memory = self._no_memory if memory is None else memory
         packed = self._packing.pack(stacks, len(self._no_mask), self._depth)
         decision = Decision(*self._decide(packed, masks, [memory] * bool(memory.size), exploration))
         return decision, State(stacks, memory if decision.memory is None else decision.memory.numpy())
-
-    def _stacked(self, observation: Observations, first: np.ndarray, state: State | None) -> Observations:
-        """An episode's first frame fills its whole stack."""
-        if self._depth == 1:
-            return {name: observation[name][:, None] for name in self._inputs}
-        if state is None:
-            return {name: np.repeat(observation[name][:, None], self._depth, axis=1) for name in self._inputs}
-        stacks = {}
-        for name in self._inputs:
-            stacks[name] = np.concatenate([state.stacks[name][:, 1:], observation[name][:, None]], axis=1)
-            stacks[name][first] = observation[name][first, None]
-        return stacks

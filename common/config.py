@@ -204,6 +204,8 @@ class ActorsConfig(Section):
     """Steps of each environment that travel to the replay together."""
     concurrent: bool | Auto = "auto"
     """Step an actor's environments on threads. `auto` does so if they mostly wait."""
+    inference: Literal["auto", "local", "central"] = "auto"
+    """Run the network in each actor, or for all in one worker, on the learner's GPU if it has one."""
     gpu: bool = False
     """Run the network of actors and the evaluator on their share of a GPU, `actors.resources.GPU`."""
 
@@ -231,6 +233,10 @@ class ActorsConfig(Section):
     @property
     def threads(self) -> bool | None:
         return None if self.concurrent == "auto" else self.concurrent
+
+    @property
+    def central(self) -> bool:
+        return self.inference == "central"
 
     @property
     def chunk_size(self) -> int:
@@ -263,6 +269,8 @@ class EvalConfig(Section):
     """Episodes per evaluation, without noise or random actions. `auto` goes by the spread of the returns."""
     max_episode_steps: Count | Auto = "auto"
     """An evaluation episode is cut off after this many steps. `auto`: 10,000, or more if they end later."""
+    processes: Annotated[Count, Field(le=256)] = 1
+    """Processes that step the evaluator's environments, unless those are games or a vector."""
     baseline: str | None = None
     """What the policy is to beat on the same seeds: a rule as `file.py:name`, a run directory or `random`."""
     env_kwargs: Kwargs = {}
@@ -391,6 +399,11 @@ class Config(Section):
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
         replay = self.replay
+        if self.actors.central and replay.first_priorities == "actor":
+            raise ValueError(
+                "replay.first_priorities=actor needs a network in each actor. Set it to max, or set "
+                "actors.inference=local"
+            )
         if replay.min_size > replay.capacity:
             raise ValueError(
                 f"replay.min_size ({replay.min_size:,}) is above replay.capacity ({replay.capacity:,}), "

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from raybow.common.batch_policy import BatchPolicy, Decision, State
+from raybow.common.batch_policy import BatchPolicy, Decision
 from raybow.common.errors import UsageError
 from raybow.common.networks.network import Network
+from raybow.common.policy_state import State
 from raybow.common.specs.env_spec import MASK
 from raybow.common.specs.game import own_mask
 

@@ -68,7 +68,7 @@ class Learner:
 
     @property
     def device(self) -> str:
-        return self._network.device.rpartition("device:")[2]
+        return self._network.device_name
 
     def connect(self, shards: Shards) -> None:
         self._batches.connect(shards)

@@ -17,7 +17,9 @@ from raybow.runtime.launch import Callback, Counters, is_cluster, launch
 from raybow.settings import fit
 from raybow.settings.changes import simulator_change
 from raybow.settings.keys import flatten
-from raybow.settings.resolve import Env, Plan, resolve
+from raybow.settings.machine import Machine
+from raybow.settings.plan import Plan
+from raybow.settings.resolve import Env, resolve
 from raybow.store.checkpoints import Checkpoints
 from raybow.store.locations import Location, for_reading, for_writing, is_uri
 from raybow.store.policies import read_policy
@@ -206,7 +208,10 @@ def plan_run(
     if inline and address is not None:
         raise UsageError("--inline runs without Ray, so it cannot go with --address. Leave one out.")
     recipe = None if config is None else os.fspath(config)
-    plan = resolve(recipe, env, overrides, resumed=resumed, processes="one" if inline else "many")
+    machine = None if inline or is_cluster(address) else Machine.here()
+    plan = resolve(
+        recipe, env, overrides, resumed=resumed, processes="one" if inline else "many", machine=machine
+    )
     if not is_cluster(address):
         fit.require_memory(plan.config, plan.replay_bytes)
     return plan

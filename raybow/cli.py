@@ -97,6 +97,7 @@ def train(
     if dry_run:
         with _prints_to_stderr():
             plan = api.plan_run(config, env, overrides, address=address, inline=inline)
+            print(*plan.notes, sep="\n", end="\n" * bool(plan.notes))
         print(yaml_text.dump(masked(plan.config.to_dict())), end="")
     elif numbers:
         raise typer.Exit(many.train(numbers, config, env, overrides, out, many.Where(address, inline)))

@@ -1,7 +1,6 @@
 """Trains several seeds of one recipe, each in a process of its own, as many at a time as fit."""
 
 import contextlib
-import os
 import signal
 import subprocess
 import sys
@@ -15,12 +14,13 @@ from typing import IO, Any, NamedTuple
 from raybow import api
 from raybow.common.errors import UsageError
 from raybow.common.redaction import redacted
-from raybow.common.utils.memory import machine_memory
 from raybow.runtime.ray.reaper import end_with_parent
 from raybow.runtime.signals import StopSignals
 from raybow.settings import yaml_text
 from raybow.settings.keys import Settings
-from raybow.settings.resolve import Plan, override
+from raybow.settings.machine import Machine
+from raybow.settings.plan import Plan
+from raybow.settings.resolve import override
 from raybow.store.locations import Location, for_reading, for_writing, is_uri
 from raybow.store.seeds import MOST_SEEDS, member, members, require_no_seeds, write_seeds
 from raybow.summaries import seeds_text
@@ -117,19 +117,18 @@ def _carry_on(folder: Location, runs: dict[int, str], plan: Plan, flags: list[st
 
 def _how_many_fit(plan: Plan, where: Where) -> int:
     """A learner on a GPU takes all of it, and runs on one cluster would race for the same room."""
-    config = plan.config
+    config, machine = plan.config, Machine.here()
     if (
         where.address is not None
         or config.learner.gpu is True
         or config.actors.count == "auto"
-        or os.path.exists("/dev/nvidiactl")
+        or machine.may_have_gpu
     ):
         return 1
     if plan.maker.is_remote or plan.maker.takes_index:  # Each run counts its `env_index` from 0.
         return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    by_memory = int(0.8 * machine_memory().available / (plan.replay_bytes + _RUN_BYTES))
-    return max(1, min(cores // (1 if where.inline else 1 + config.actors.count), by_memory))
+    by_memory = int(0.8 * machine.memory / (plan.replay_bytes + _RUN_BYTES))
+    return max(1, min(machine.cores // (1 if where.inline else 1 + config.actors.count), by_memory))
 
 
 def _run_all(runs: dict[int, str], flags: Sequence[str], at_a_time: int) -> int:

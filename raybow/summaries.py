@@ -15,7 +15,7 @@ from raybow.common.utils.memory import size_text
 from raybow.progress import duration, eval_return, number
 from raybow.results.evaluation import Score, SeatScore
 from raybow.results.figures import earnings, last_words, mishaps_of, outcome, with_interval
-from raybow.settings.resolve import Plan
+from raybow.settings.plan import Plan
 
 
 def _table(rows: list[tuple[str, str]]) -> str:

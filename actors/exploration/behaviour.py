@@ -6,7 +6,8 @@ from raybow.actors.exploration.guide import Guide
 from raybow.actors.exploration.past import PastOpponent
 from raybow.actors.exploration.schedule import Schedule
 from raybow.actors.exploration.scouts import Scouts
-from raybow.actors.policies import Policy, Trained
+from raybow.actors.policies import Following, Policy
+from raybow.actors.protocol import ActOrder
 from raybow.actors.sources.protocol import Source
 from raybow.common.config import Config
 from raybow.common.messages import Arrays, under
@@ -21,26 +22,35 @@ class Behaviour:
         self,
         config: Config,
         source: Source,
-        network: Trained,
+        network: Following,
+        past: Following | None,
         guide: Policy | None,
         schedule: Schedule,
-        *,
-        background: bool,
     ) -> None:
+        self._network, self._past, self._schedule = network, past, schedule
         policy: Policy = network
         self._stateful: dict[str, Guide | Scouts] = {}
-        self.past: PastOpponent | None = None
-        if len(source.sides) > 1 and (share := config.game.past_share):
-            past = network.sibling()
-            policy = self.past = PastOpponent(
-                policy, source, past, share, schedule.rng, background=background
-            )
+        if past is not None:
+            policy = PastOpponent(policy, source, past, config.game.past_share, schedule.rng)
         if guide is not None:
             policy = self._stateful[_GUIDE] = Guide(policy, source, guide, config.guide.steps, schedule)
         if config.exploration.scout_share and source.masks.actions.is_table:
             policy = self._stateful[_SCOUTS] = Scouts(policy, source, config.exploration, schedule.rng)
         exploration = AnnouncedExploration if source.takes_turns else EpsilonGreedy
         self.policy: Policy = exploration(policy, source, config, schedule)
+
+    @property
+    def version(self) -> tuple[int, int] | None:
+        return self._network.version
+
+    def follow(self, order: ActOrder, shifts: int) -> None:
+        """`shifts` counts those of all actors."""
+        self._schedule.progress = order.progress
+        self._schedule.shifts = max(self._schedule.shifts, shifts)
+        if order.weights is not None:
+            self._network.want(order.weights)
+        if order.past is not None and self._past is not None:
+            self._past.want(order.past)
 
     def state(self) -> Arrays:
         return {name + key: x for name, part in self._stateful.items() for key, x in part.state().items()}

@@ -20,16 +20,16 @@ class Ladder:
         self._place()
 
     def epsilons(self) -> np.ndarray:
-        if self._actors != self._schedule.actors:
+        if self._shifts != self._schedule.shifts:
             self._place()
         decay_steps = self._config.decay_steps
         left = max(0.0, 1 - self._schedule.progress / decay_steps) if decay_steps else 0.0
         return self._ends + left * (self._config.epsilon_start - self._ends) if left else self._ends
 
     def _place(self) -> None:
-        self._actors, end = self._schedule.actors, self._config.epsilon_end
-        count = self._actors * self._rows
-        rungs = np.arange(count)[self._schedule.actor :: self._actors]
+        self._shifts, end = self._schedule.shifts, self._config.epsilon_end
+        count = self._shifts * self._rows
+        rungs = np.arange(count)[self._schedule.shift :: self._shifts]
         self.longest_holds = np.where(rungs % 2, self._config.longest_hold_steps, 1)
         if isinstance(end, float) or (end == "auto" and self._noisy):
             self._ends = np.full(self._rows, 0.0 if end == "auto" else end)

@@ -1,4 +1,4 @@
-"""What the wrappers of one actor's policy share."""
+"""What the wrappers of one shift's policy share."""
 
 from dataclasses import dataclass
 
@@ -8,8 +8,8 @@ import numpy as np
 @dataclass
 class Schedule:
     rng: np.random.Generator
-    actor: int = 0
-    actors: int = 1
-    """The number of actors in the run, which may grow."""
+    shift: int = 0
+    shifts: int = 1
+    """The number of shifts in the run, which may grow. An actor has one or two."""
     progress: int = 0
     """The transitions that the run has inserted so far."""

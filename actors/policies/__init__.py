@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from raybow.actors.sources.protocol import Moves, Turns
-from raybow.common.messages import Arrays
+from raybow.common.messages import Arrays, SharedWeights
 
 
 class Policy(Protocol):
@@ -16,6 +16,16 @@ class Policy(Protocol):
         where the network is free. So the network's memory knows the actions that were really taken. A
         wrapper passes on those that it does not replace. Rules and chance are never wrapped, and ignore it.
         """
+
+
+class Following(Policy, Protocol):
+    """The network in training, or an earlier one, wherever it runs."""
+
+    version: tuple[int, int] | None
+    """Of the weights that it plays with, once it has any."""
+
+    def want(self, weights: SharedWeights) -> None:
+        """It plays with these as soon as it can."""
 
 
 class Trained(Policy, Protocol):

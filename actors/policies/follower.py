@@ -1,9 +1,12 @@
-"""Keeps an actor's policy at the newest weights, without making it wait for them."""
+"""Keeps a network at the newest weights, without making an actor wait for them."""
 
 import contextlib
 from concurrent.futures import Future
 
+import numpy as np
+
 from raybow.actors.policies import Trained
+from raybow.actors.sources.protocol import Moves, Turns
 from raybow.common.messages import SharedWeights, Weights, WorkerLost
 from raybow.common.utils.executors import one_at_a_time
 
@@ -18,8 +21,13 @@ class WeightFollower:
 
     def want(self, weights: SharedWeights) -> None:
         self._wanted = weights
+        self._update()
 
-    def update(self) -> None:
+    def act(self, turns: Turns, forced: np.ndarray) -> Moves:
+        self._update()
+        return self._policy.act(turns, forced)
+
+    def _update(self) -> None:
         """Takes over the weights that have arrived. Only the very first are waited for."""
         if self._coming is None and self._wanted is not None:
             self._coming, self._wanted = self._thread.submit(self._wanted.fetch), None

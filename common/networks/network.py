@@ -93,6 +93,7 @@ class Network:
         self.noise_size = sum(layer.noise_size for layer in self._dense.values())
 
         self.device: str = self.head.bounds.device
+        self.device_name = self.device.rpartition("device:")[2]  # such as GPU:0
         self.on_gpu = "GPU" in self.device
         parts = {
             **{f"input/{name}": part.variables for name, part in self.inputs.items()},

@@ -9,7 +9,7 @@ from raybow.common.messages import SharedWeights, Weights
 from raybow.common.remote import Answer, Args, Remote
 from raybow.common.utils.executors import OnTheSpot
 from raybow.runtime.roles import Host, Role, WorkerId
-from raybow.settings.resolve import Plan
+from raybow.settings.plan import Plan
 
 
 class BackendLost(RunError):

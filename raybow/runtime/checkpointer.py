@@ -20,7 +20,7 @@ from raybow.runtime.roles import Role
 from raybow.runtime.supervision.worker import Worker
 from raybow.settings.keys import flatten
 from raybow.settings.migration import migrated_settings
-from raybow.settings.resolve import Plan
+from raybow.settings.plan import Plan
 from raybow.store.checkpoint import Checkpoint
 from raybow.store.checkpoints import Checkpoints
 from raybow.store.config_file import config_text

@@ -5,6 +5,7 @@ from concurrent.futures import Future
 from functools import partial
 from statistics import fmean
 
+from raybow.actors.inference.protocol import InferenceRole
 from raybow.actors.protocol import ActorRole, ActReport, EvalReport, EvalTerms, Evaluation, EvaluatorRole
 from raybow.common.utils.memory import size_text
 from raybow.learner.protocol import LearnerRole, LearnReport
@@ -13,6 +14,7 @@ from raybow.runtime.checkpointer import Checkpointer
 from raybow.runtime.corrections import Corrections
 from raybow.runtime.flow.control import Act, FlowControl, Learn, Order
 from raybow.runtime.flow.evaluations import Evaluate
+from raybow.runtime.flow.inference import Follow
 from raybow.runtime.league import League
 from raybow.runtime.status.metrics import MetricsRecorder
 from raybow.runtime.supervision.supervisor import Supervisor
@@ -66,6 +68,8 @@ class Coordinator:
             supervisor.call(actor, ActorRole.act, order.order, then=partial(self._acted, actor, order))
         elif isinstance(order, Learn):
             supervisor.call(supervisor.learner, LearnerRole.learn, order.progress, then=self._learned)
+        elif isinstance(order, Follow):
+            supervisor.call(supervisor.inference, InferenceRole.follow, *order, then=self._followed)
         else:
             evaluate = partial(supervisor.call, supervisor.evaluator, then=partial(self._evaluated, order))
             if order.begun:
@@ -99,6 +103,10 @@ class Coordinator:
             self._corrections.note(report.seat_returns)
         if warming_up and not flow.limiter.missing:
             self._metrics.report_training("warmup")
+
+    def _followed(self, has_weights: bool) -> None:
+        self._flow.followed(has_weights)
+        self._supervisor.inference.count_order()
 
     def _learned(self, report: LearnReport | None) -> None:
         self._flow.learned(report)

@@ -4,7 +4,7 @@ import numpy as np
 
 from raybow.settings.games import corrections
 from raybow.settings.keys import Settings
-from raybow.settings.resolve import Plan
+from raybow.settings.plan import Plan
 
 _KEPT_EPISODES, _EPISODES_BETWEEN_LOOKS = 4096, 64
 

@@ -52,6 +52,7 @@ class Driver:
         league: League | None = None,
         corrections: Corrections | None = None,
         running_since: float | None = None,
+        first_evaluation_seconds: float = 0.0,
     ) -> None:
         """`interrupted` stops the run at once. `satisfied` ends its training, as `stop.seconds` does."""
         self._config = config
@@ -65,7 +66,12 @@ class Driver:
         # An actor gets a queued order only across a network. Elsewhere it would just play with older weights.
         actors, counters = ActorPool(2 if backend.cluster else 1, repeatable=backend.inline), metrics.counters
         self._flow = FlowControl(
-            config, actors, env_steps=counters.env_steps, inserted=counters.inserted, credit=credit
+            config,
+            actors,
+            env_steps=counters.env_steps,
+            inserted=counters.inserted,
+            credit=credit,
+            first_evaluation_seconds=first_evaluation_seconds,
         )
         self._startup = Startup(config, backend, clock, self._flow, metrics, checkpointer)
         self._supervisor = self._startup.supervisor
@@ -214,7 +220,9 @@ class Driver:
 
     def _close(self) -> None:
         self._supervisor.replacing = False
-        players = [w for w in self._supervisor.workers("actor", "evaluator") if w.placed and not w.gone]
+        players = [
+            w for w in self._supervisor.workers("actor", "evaluator", "inference") if w.placed and not w.gone
+        ]
         closing = [worker.remote.call(Host.close) for worker in players]
         self._supervisor.forgive_silence()
         for worker, closed in zip(players, closing, strict=True):

@@ -1,13 +1,13 @@
 """Wires a run together: its directory, a backend, and the driver that takes it to its end."""
 
 import contextlib
-import os
 import shlex
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from raybow.common.errors import RaybowError, UsageError
 from raybow.common.messages import Arrays
+from raybow.common.utils.cores import machine_cores
 from raybow.progress import Progress
 from raybow.results.figures import last_words
 from raybow.runtime.backend import Backend, InlineBackend
@@ -20,7 +20,7 @@ from raybow.runtime.ray.session import is_cluster, ray_session
 from raybow.runtime.signals import StopSignals
 from raybow.runtime.status.callback import Callback, CallbackRunner
 from raybow.runtime.status.metrics import Counters, MetricsRecorder
-from raybow.settings.resolve import Plan
+from raybow.settings.plan import Plan
 from raybow.store.checkpoints import Checkpoints
 from raybow.store.events import EventWriter
 from raybow.store.policies import PolicyWriter
@@ -126,6 +126,7 @@ def launch(
                 league=league,
                 corrections=corrections,
                 running_since=since,
+                first_evaluation_seconds=plan.first_evaluation_seconds,
             )
             finished = driver.run()
             status.update(driver.status())
@@ -172,11 +173,10 @@ def launch(
 
 
 def _league(plan: Plan, backend: Backend, checkpoints: Checkpoints) -> League | None:
-    game, config = plan.spec.game, plan.config
-    if (sides := len(game.sides(config.game.kind, config.game.sides)) if game else 1) == 1:
+    if plan.sides == 1:
         return None
     stored = checkpoints.newest.part(LEAGUE) if checkpoints.newest else None
-    return League(backend.share, sides, config.eval.opponent, stored)
+    return League(backend.share, plan.sides, plan.config.eval.opponent, stored)
 
 
 def _credit(checkpoints: Checkpoints, plan: Plan, counters: Counters) -> float:
@@ -197,11 +197,12 @@ def _backend(
         yield InlineBackend(plan)
         return
     config = plan.config
-    actors = (os.cpu_count() or 1) if config.actors.count == "auto" else config.actors.count
+    actors = machine_cores() if config.actors.count == "auto" else config.actors.count
     frames = 8 * config.block_size * config.env.frame_stack + 4 * actors * config.actors.chunk_size
     store_bytes = 2**30 + frames * plan.spec.frame_bytes
-    workers = actors + config.replay.shards + 2
-    with ray_session(address, directory.logs, object_store_bytes=store_bytes, workers=workers):
+    workers, central = actors + config.replay.shards + 2 + config.actors.central, config.actors.central
+    options = {"object_store_bytes": store_bytes, "workers": workers, "tensorflow": not central}
+    with ray_session(address, directory.logs, **options):
         from raybow.runtime.ray.backend import RayBackend
 
         yield RayBackend(plan, tell, cluster=is_cluster(address))

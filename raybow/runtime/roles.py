@@ -1,18 +1,20 @@
 """The roles of a run, and the host that passes calls on to the worker who plays one."""
 
 import os
-import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from raybow.common.messages import SharedWeights, Weights
+from raybow.common.utils.children import processor_seconds
 from raybow.runtime.builders import build_worker
-from raybow.settings.resolve import Plan
+from raybow.settings.plan import Plan
 from raybow.store.transfer import WorkerFiles
 
 if TYPE_CHECKING:
     from raybow.actors.actor import Actor
     from raybow.actors.evaluation.evaluator import Evaluator
+    from raybow.actors.inference.protocol import InferenceRole
+    from raybow.actors.inference.worker import Inference
     from raybow.actors.protocol import ActorRole, EvaluatorRole
     from raybow.learner.learner import Learner
     from raybow.learner.protocol import LearnerRole
@@ -20,13 +22,13 @@ if TYPE_CHECKING:
     from raybow.replay.shard import Shard
 
     # This makes mypy check each class against its role's protocol.
-    _Classes = tuple[Learner, Shard, Actor, Evaluator]
+    _Classes = tuple[Learner, Shard, Inference, Actor, Evaluator]
 
-    def _cast(workers: _Classes) -> tuple[LearnerRole, ShardRole, ActorRole, EvaluatorRole]:
+    def _cast(workers: _Classes) -> tuple[LearnerRole, ShardRole, InferenceRole, ActorRole, EvaluatorRole]:
         return workers
 
 
-Role = Literal["learner", "replay", "actor", "evaluator"]
+Role = Literal["learner", "replay", "inference", "actor", "evaluator"]
 
 
 class WorkerId(NamedTuple):
@@ -48,10 +50,10 @@ class Host:
 
     def call(self, method: str, *args: Any) -> Any:
         """A report with a field `processor_seconds` gets the processor time that the call has taken."""
-        started = time.process_time()
+        started = processor_seconds()
         answer = getattr(self if hasattr(self, method) else self._worker, method)(*args)
         if hasattr(answer, "processor_seconds"):
-            return answer._replace(processor_seconds=time.process_time() - started)
+            return answer._replace(processor_seconds=processor_seconds() - started)
         return answer
 
     def start(self) -> dict[str, Any]:
@@ -60,7 +62,9 @@ class Host:
         return {"pid": os.getpid(), "device": getattr(self._worker, "device", "CPU:0")}
 
     def ping(self) -> None:
-        """Does nothing. That it answers shows that the worker is alive."""
+        """That it answers shows that the worker is alive, and any thread of its own too."""
+        if hasattr(self._worker, "ping"):
+            self._worker.ping()
 
     def close(self) -> None:
         if self._worker is not None:

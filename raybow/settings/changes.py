@@ -5,7 +5,7 @@ from typing import Any
 
 from raybow.actors.sources.envs.fingerprint import Fingerprint
 from raybow.settings.environment import surveyed
-from raybow.settings.resolve import Plan
+from raybow.settings.plan import Plan
 
 
 def simulator_change(stored: Mapping[str, Any], plan: Plan, *, inline: bool) -> str | None:

@@ -23,6 +23,7 @@ def surveyed(
     in_pairs: bool,
     apart: bool,
     timed: bool = True,
+    crowd: int = 0,
 ) -> tuple[EnvMaker, Survey]:
     """The maker, with what the survey found out about it. `stored` is the spec that a run goes on with.
 
@@ -33,7 +34,7 @@ def surveyed(
             raise UsageError("env.mask cannot change in a run. Start a new one, perhaps with warm_start.")
         unmasked = not stored.masked and stored.mask_name == MASK
         maker = dataclasses.replace(maker, mask=stored.mask_name, ignore=maker.ignore + (MASK,) * unmasked)
-    options: dict[str, Any] = {"in_pairs": in_pairs, "episodes": config.network.memory > 0}
+    options: dict[str, Any] = {"in_pairs": in_pairs, "episodes": config.network.memory > 0, "crowd": crowd}
     # A stored game needs long random play only if its sides are still in doubt.
     options["game"] = new = stored is None or (stored.game is not None and config.game.sides is None)
     options["seconds"] = math.inf if not timed else MEASURE_SECONDS if new else 0
@@ -140,7 +141,7 @@ def warnings_of(found: Survey, spec: EnvSpec, config: Config) -> Iterator[str]:
             "its own. If what they share lies outside the process, such as a port or a file, that is not "
             "enough: let the factory take `env_index`, and give each its own."
         )
-    if not found.complete:
+    if not found.sharing_tested:
         yield (
             "The environment was too slow, or failed too soon, to test whether its instances share one "
             "simulator, as through a module's global variable. If they do, set actors.envs_per_actor=1."

@@ -15,11 +15,8 @@ Choice = tuple[str, Settings]
 
 _SHORT_EPISODE_STEPS, _SMALL_BOARD_CELLS = 10, 99
 _DECAY_STEPS_PER_ACTION, _LEAST_DECAY_STEPS = 1_000, 3_000
-# About what one sample costs a core in an update.
-_VECTOR_SAMPLE_SECONDS, _BOARD_SAMPLE_SECONDS = 1.5e-5, 6e-5
-_MOST_SAMPLES_PER_INSERT = 128.0
 _FAST_STEP_SECONDS, _MANY_STREAMS = 5e-6, 256
-_LEAST_CHUNK_SIZE = 64
+LEAST_CHUNK_SIZE = 64
 # They leave room, within a fifth, for the last evaluation and the last figure. With `stop.return`, a run ends
 # the sooner the more often it looks.
 _EVALUATION_SHARE, _EVALUATION_SHARE_WITH_A_TARGET = 0.1, 0.15
@@ -65,12 +62,11 @@ def _choices(
         return
     if spec.actions.is_table:
         yield from _for_a_table(found, spec)
-    if timed and found.step_seconds is not None:
-        yield from _by_speed(
-            found, value, _BOARD_SAMPLE_SECONDS if "minatar" in torsos else _VECTOR_SAMPLE_SECONDS
-        )
-    if (envs := value("actors.envs_per_actor")) * value("actors.chunk_steps") < _LEAST_CHUNK_SIZE:
-        yield "", {"actors.chunk_steps": math.ceil(_LEAST_CHUNK_SIZE / envs)}
+    if timed and (found.step_seconds or 1) < _FAST_STEP_SECONDS and (found.streams or 0) >= _MANY_STREAMS:
+        factors = {"agent.batch_size": 2, "replay.samples_per_insert": 0.25, "steps": 4, "replay.capacity": 4}
+        yield "Steps cost less than updates", {key: factor * value(key) for key, factor in factors.items()}
+    if (envs := value("actors.envs_per_actor")) * value("actors.chunk_steps") < LEAST_CHUNK_SIZE:
+        yield "", {"actors.chunk_steps": math.ceil(LEAST_CHUNK_SIZE / envs)}
 
 
 def _for_a_table(found: Survey, spec: EnvSpec) -> Iterator[Choice]:
@@ -85,16 +81,3 @@ def _for_a_table(found: Survey, spec: EnvSpec) -> Iterator[Choice]:
         yield f"Random episodes last {found.longest_episode} step(s) at most", SHORT_EPISODES
     elif found.steady_reward and not cells:  # All that there is to learn lies far ahead.
         yield "Every random step pays the same", {"agent.n_step": 16}
-
-
-def _by_speed(found: Survey, value: Callable[[str], Any], sample_seconds: float) -> Iterator[Choice]:
-    """The learner should take about as long over a step as the simulator does."""
-    seconds, usual = max(found.step_seconds or 0, 1e-9), value("replay.samples_per_insert")
-    reason = f"The simulator makes about {float(f'{1 / seconds:.2g}'):,g} steps/s"
-    # In powers of two, so that the next run is likely to choose the same.
-    ratio = min(_MOST_SAMPLES_PER_INSERT, 2.0 ** math.floor(math.log2(seconds / sample_seconds)))
-    if ratio >= 4 * usual or ratio == _MOST_SAMPLES_PER_INSERT > usual:
-        yield reason, {"replay.samples_per_insert": ratio, "replay.min_size": 500, "actors.chunk_steps": 4}
-    elif seconds < _FAST_STEP_SECONDS and (found.streams or 0) >= _MANY_STREAMS:
-        batch = {"agent.batch_size": 2 * value("agent.batch_size"), "replay.samples_per_insert": usual / 4}
-        yield reason, batch | {"steps": 4 * value("steps"), "replay.capacity": 4 * value("replay.capacity")}

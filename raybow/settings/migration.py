@@ -17,7 +17,7 @@ def migrated_settings(stored: Mapping[str, Any]) -> Settings:
     if isinstance(agent := nested.get("agent"), Mapping):
         nested["agent"] = {key: value for key, value in agent.items() if key != "distributional"}
         scalar = agent.get("distributional") in (False, "no", "off")
-    settings = flatten(nested)
+    settings = {"actors.inference": "local", "eval.processes": 1} | flatten(nested)
     if "format" not in stored:
         revision = 2 if "agent.head" in settings else 1
         settings = {"network.revision": revision, "exploration.scout_share": 0.0} | settings

@@ -43,6 +43,24 @@ PIXELS: Settings = _IMAGES | {
     "eval.period_steps": 10_000,
 }
 
+# The torso, the batch, the ratio and the rates of the `btr` preset, with a quicker start. Never run on a GPU.
+PIXELS_ON_A_GPU: Settings = {
+    "steps": 5_000_000,
+    "agent.discount": 0.997,
+    "agent.batch_size": 256,
+    "agent.learning_rate": 1e-4,
+    "agent.adam_epsilon": 0.005 / 256,
+    "agent.target_period_updates": 500,
+    "agent.average_updates": 250,
+    "exploration.decay_steps": 200_000,
+    "replay.capacity": 1_000_000,
+    "replay.min_size": 40_000,
+    "replay.samples_per_insert": 4.0,
+    "network.torso": "btr",
+    "actors.envs_per_actor": 16,
+    "learner.publish_period_updates": 16,
+}
+
 # For discrete actions. Long returns and frequent target copies propagate rewards quickly.
 VECTORS: Settings = {
     "agent.n_step": 6,
@@ -193,9 +211,11 @@ PRESETS["btr"] = PRESETS["atari"] | {
     "replay.min_size": 200_000,
     "replay.samples_per_insert": 4.0,
     "replay.priority_exponent": 0.2,
+    "replay.importance_exponent": 0.2,
     "replay.importance_steps": 0,
     "network.torso": "btr",
-    "actors.envs_per_actor": 64,
+    "actors.count": 4,
+    "actors.envs_per_actor": 16,
     "actors.chunk_steps": 64,
     "learner.block_updates": 1,
     "learner.publish_period_updates": 16,

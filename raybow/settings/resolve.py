@@ -1,12 +1,12 @@
 """Layers defaults, a preset or file, and overrides into the `Plan` of a run."""
 
+import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from raybow.actors.sources.envs.catalogs import registration_of
 from raybow.actors.sources.envs.env_maker import EnvMaker
-from raybow.actors.sources.envs.fingerprint import Fingerprint
 from raybow.actors.sources.envs.survey import Survey
 from raybow.common.config import BUILT_IN_TORSOS, Config, EnvConfig
 from raybow.common.errors import UsageError
@@ -14,23 +14,26 @@ from raybow.common.networks.architecture import Architecture
 from raybow.common.networks.packing import require_trainable_size
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.common.utils.user_code import absolute_reference, forget_edited_modules
-from raybow.replay.layout import Layout
 from raybow.settings.environment import held_out, require_same_spec, stored_form, surveyed, warnings_of
 from raybow.settings.games import game_defaults, game_settings
 from raybow.settings.keys import Settings, flatten, to_config, value_of
+from raybow.settings.machine import Machine
 from raybow.settings.measured import measured_defaults
 from raybow.settings.migration import migrated_settings
-from raybow.settings.players import PLAYER_KEYS, Named, absolute_player, read_player
+from raybow.settings.plan import Plan
+from raybow.settings.players import PLAYER_KEYS, absolute_player, read_player
 from raybow.settings.presets import AUTOSCALED, ONLY_FOR_ITS_OWN_ENV, PRESETS, defaults_for
 from raybow.settings.recipes import read_recipe
 from raybow.settings.sequences import memory_defaults
 from raybow.settings.sizes import within_memory
+from raybow.settings.sizing import Sizing
 from raybow.store.locations import for_reading, is_uri
 from raybow.store.policies import read_policy
 
 Env = str | Callable[..., Any]
 
 _PYTHON_OBJECT = "<python> "
+_CROWD = 16
 # These fit any other value, and stand in for those that the environment will decide.
 _LENIENT = {
     "replay.capacity": 2**40,
@@ -44,38 +47,6 @@ _LENIENT = {
 }
 
 
-class Plan(NamedTuple):
-    """All that a worker needs to build itself."""
-
-    config: Config
-    maker: EnvMaker
-    architecture: Architecture
-    warnings: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
-    """Warnings and notes are shown to the user at the start."""
-    players: Mapping[str, Named | None] = dict.fromkeys(PLAYER_KEYS)
-    """The opponent, the guide and the baseline, by their config keys."""
-    shrinkage: Mapping[str, float] = {}
-    """By entry, the share of their size that its frames were seen to keep under compression."""
-    fingerprint: Fingerprint = Fingerprint()
-
-    @property
-    def spec(self) -> EnvSpec:
-        return self.architecture.spec
-
-    @property
-    def evaluated_maker(self) -> EnvMaker:
-        return held_out(self.maker, self.config)
-
-    @property
-    def layout(self) -> Layout:
-        return Layout.of_shard(self.config, self.spec, self.shrinkage)
-
-    @property
-    def replay_bytes(self) -> int:
-        return self.layout.bytes * self.config.replay.shards
-
-
 def resolve(
     recipe: str | Path | None,
     env: Env | None,
@@ -83,6 +54,7 @@ def resolve(
     *,
     resumed: Mapping[str, Any] | None = None,
     processes: Literal["one", "many"] | None = None,
+    machine: Machine | None = None,
 ) -> Plan:
     """Plays a little in the environment, to learn its specs and its habits.
 
@@ -92,9 +64,12 @@ def resolve(
         overrides: Replace the recipe's settings.
         resumed: The `config` and `spec` of a checkpoint, if the run goes on from one.
         processes: In how many the run's environments will live. With many, none is made in this one.
+        machine: The one machine that the run will have, to size it for.
     """
     preset, given = read_recipe(recipe)
     given = override(given, flatten(overrides))
+    if given.get("actors.inference") == "auto":
+        del given["actors.inference"]
     if env is not None:
         given["env.id"] = (
             env if isinstance(env, str) else _PYTHON_OBJECT + getattr(env, "__qualname__", "factory")
@@ -115,7 +90,7 @@ def resolve(
     given |= demanded | decided
     players = {key: read_player(key, given.get(key), found.spec) for key in PLAYER_KEYS}
 
-    defaults = {"env.frame_stack": 4 if maker.is_atari else 1}
+    defaults = {"env.frame_stack": 4 if maker.is_atari else 1, "actors.inference": "local"}
     defaults |= defaults_for(spec, found.longest_episode, preset)
     if "steps" in given:
         defaults["guide.steps"] = max(1, draft.steps * 2 // 3)
@@ -129,27 +104,41 @@ def resolve(
     if not preset:
         measured, further_notes = measured_defaults(found, spec, defaults, given, timed=processes != "one")
         defaults, notes = defaults | measured, notes + further_notes
-        defaults |= within_memory(defaults, draft, spec, given)
     if earlier:  # It may have been made under other defaults.
         defaults["agent.noisy_hidden"] = earlier.noisy_hidden
         defaults |= {} if earlier.head == "scalar" else {"agent.atoms": earlier.atoms}
+
+    def planned(sized: Settings) -> Plan:
+        chosen = defaults | sized
+        if not preset:
+            chosen |= within_memory(chosen, draft, spec, given, machine.memory if machine else math.inf)
+        config = _with_fitting_chunks(chosen, given)
+        return Plan(
+            config,
+            maker,
+            Architecture.of(config, spec),
+            tuple(warnings),
+            tuple(notes),
+            players,
+            found.shrinkage,
+            found.fingerprint,
+            mostly_waits=config.actors.threads is not False and (found.waits_side_by_side or maker.waits),
+        )
+
+    plan = planned({})
+    if not resumed:
+        require_trainable_size(plan.architecture)
+    if processes == "one":
+        return plan
+    sizing = Sizing(planned, found, {*preset, *given}, recipe=not preset)
+    return sizing.for_machine(machine) if machine else sizing.for_a_cluster()
+
+
+def _with_fitting_chunks(defaults: Settings, given: Settings) -> Config:
     roomy = to_config(defaults | {"actors.chunk_steps": 1} | given)
     usual = value_of("actors.chunk_steps", defaults)
     fitting = max(1, min(usual, roomy.replay.shard_capacity // (4 * roomy.actors.envs_per_actor)))
-    config = to_config(defaults | {"actors.chunk_steps": fitting} | given)
-    architecture = Architecture.of(config, spec)
-    if not resumed:
-        require_trainable_size(architecture)
-    return Plan(
-        config,
-        maker,
-        architecture,
-        tuple(warnings),
-        tuple(notes),
-        players,
-        found.shrinkage,
-        found.fingerprint,
-    )
+    return to_config(defaults | {"actors.chunk_steps": fitting} | given)
 
 
 def _draft(preset: Settings, given: Settings) -> Config:
@@ -177,14 +166,15 @@ def _read_environment(
     alone = given.get("actors.envs_per_actor") == 1 and processes != "one"
     stored = EnvSpec.model_validate(resumed["spec"]) if resumed else None
     maker = maker_of(given["env.id"], draft.env, env)
+    apart, crowd = processes == "many", 0
+    if apart and not resumed and draft.actors.threads is not False:
+        crowd = min(_CROWD, given.get("actors.envs_per_actor", _CROWD))
     maker, found = surveyed(
-        maker, draft, stored, in_pairs=not alone, apart=processes == "many", timed=processes != "one"
+        maker, draft, stored, in_pairs=not alone, apart=apart, timed=processes != "one", crowd=crowd
     )
 
     if draft.eval.env_kwargs:
-        _, other = surveyed(
-            held_out(maker, draft), draft, stored or found.spec, in_pairs=False, apart=processes == "many"
-        )
+        _, other = surveyed(held_out(maker, draft), draft, stored or found.spec, in_pairs=False, apart=apart)
         require_same_spec(found.spec, other.spec, "training, without eval.env_kwargs")
         if other.streams != found.streams:
             raise UsageError("eval.env_kwargs must not change the size of a vector, or whether it is one.")

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, Self
 
+import cloudpickle
 import numpy as np
 
 from raybow.actors.sources.envs.env_maker import EnvMaker
@@ -105,6 +106,18 @@ class RandomPlay:
     def seconds(self) -> float:
         """The time spent in the simulator, from the first step on."""
         return self._spent[1, 0]
+
+    @property
+    def processor_share(self) -> float:
+        """Of that time."""
+        return float(self._spent[1, 1] / max(self._spent[1, 0], 1e-9))
+
+    @property
+    def picklable(self) -> bool:
+        """Whether its latest observation and info could go to another process."""
+        with contextlib.suppress(Exception):
+            return bool(cloudpickle.dumps(self.simulator.first_stream()))
+        return False
 
     @property
     def steps_played(self) -> int:
@@ -241,11 +254,11 @@ class RandomPlay:
 
     @contextlib.contextmanager
     def _timed(self, phase: int) -> Iterator[None]:
-        wall, cpu = time.perf_counter(), time.thread_time()
+        wall, cpu = time.perf_counter(), time.process_time()
         yield
         if phase:
             self.step_seconds.append(time.perf_counter() - wall)
-        self._spent[int(phase)] += time.perf_counter() - wall, time.thread_time() - cpu
+        self._spent[int(phase)] += time.perf_counter() - wall, time.process_time() - cpu
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:

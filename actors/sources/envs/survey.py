@@ -10,6 +10,7 @@ from statistics import fmean, median
 
 import dm_env
 
+from raybow.actors.sources.envs.crowd import round_seconds
 from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.fingerprint import Fingerprint, take_fingerprint
 from raybow.actors.sources.envs.play import RandomPlay, differences
@@ -19,6 +20,7 @@ from raybow.actors.sources.games.watch import GameTraits
 from raybow.common.errors import UsageError
 from raybow.common.networks.architecture import natural_torso
 from raybow.common.specs.env_spec import MASK, EnvSpec, unlearnable
+from raybow.common.utils.memory import process_bytes
 
 _SEED, _OTHER_SEED = 1, 2
 _STEPS, _LONGER_PLAY_STEPS, _GAME_TURNS = 100, 400, 3_000
@@ -29,6 +31,9 @@ _LONG_EPISODE_STEPS, _LEAST_EPISODES = 100, 5
 _LONGER_WITHOUT_A_REWARD = 3
 _ROUNDS = 4
 _FAULT = "fault"
+_LEAST_IDLE_SECONDS, _LEAST_SPEEDUP = 1e-3, 1.5
+# A crowd that keeps this share of each one's speed is taken to have no limit.
+_FREE_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,12 @@ class Survey:
     """Every step paid the same, and that was not 0."""
     step_seconds: float | None
     """The time of one stream's step. It is the median, which leaves out resets and warming up."""
+    step_processor_seconds: float
+    """The part of that time in which this process computes."""
+    process_bytes: int
+    """The memory of a process with one instance."""
+    picklable: bool
+    """Its observation and its info can be sent to another process."""
     shares_generators: bool
     """It draws from global random generators, so the order in which instances step matters."""
     notes: list[str]
@@ -64,7 +75,19 @@ class Survey:
     game: GameTraits | None = None
     sharing: str | None = None
     """How instances in one process disturb each other, if they do."""
+    sharing_tested: bool = False
+    instance_bytes: int = 0
+    """The memory that a second instance has added."""
+    waits_side_by_side: bool = False
+    """A crowd of instances on threads made more steps than one."""
+    most_at_once: float = math.inf
+    """How many times as many, if the crowd has met a limit, such as a server's."""
     complete: bool = False
+
+    @property
+    def idles(self) -> bool:
+        """Whether its steps leave the processor mostly idle. A busy machine looks the same."""
+        return (self.step_seconds or 0) > max(_LEAST_IDLE_SECONDS, 2 * self.step_processor_seconds)
 
 
 def survey(
@@ -74,12 +97,13 @@ def survey(
     episodes: bool = False,
     game: bool = True,
     seconds: float = MEASURE_SECONDS,
+    crowd: int = 0,
 ) -> Generator[Survey, None, None]:
     """Gives ever fuller results, so that a caller who cannot wait has the last. Raises only `UsageError`.
 
     Without `in_pairs`, no two instances are made at once. With `episodes`, it plays on to see their length.
     With `game`, it plays a game for long enough to tell its kind. A slow simulator plays for `seconds`, and
-    a game for twice as long again.
+    a game for twice as long again. Of a simulator that idles, a `crowd` of so many is tried on threads.
     """
     started = time.monotonic()
     with RandomPlay(maker, _SEED, own_generators=True) as alone:
@@ -111,12 +135,24 @@ def survey(
         found = _findings(maker, alone, before, planned)
     yield found
     if not in_pairs or maker.is_atari:
-        yield dataclasses.replace(found, complete=True)
+        yield dataclasses.replace(found, sharing_tested=True, complete=True)
     elif repeatable:
-        sharing = None
+        found = dataclasses.replace(found, sharing_tested=True)
         with contextlib.suppress(UsageError):  # If only one instance can be made, the workers will say so.
-            sharing = _sharing(maker, alone)
-        yield dataclasses.replace(found, sharing=sharing, complete=True)
+            sharing, instance_bytes = _sharing(maker, alone)
+            found = dataclasses.replace(found, sharing=sharing, instance_bytes=instance_bytes)
+            if crowd > 1 and found.idles and not (sharing or found.streams or maker.is_remote):
+                yield found
+                found = _with_a_crowd(maker, found, crowd)
+        yield dataclasses.replace(found, complete=True)
+
+
+def _with_a_crowd(maker: EnvMaker, found: Survey, crowd: int) -> Survey:
+    speedup = crowd * (found.step_seconds or 0) / (round_seconds(maker, found.spec, crowd) or math.inf)
+    if speedup < _LEAST_SPEEDUP:
+        return found
+    limit = math.inf if speedup > _FREE_SHARE * crowd else speedup
+    return dataclasses.replace(found, waits_side_by_side=True, most_at_once=limit)
 
 
 def _play(play: RandomPlay, steps: int, deadline: float, wanted: Callable[[], bool] = lambda: True) -> None:
@@ -141,6 +177,7 @@ def _findings(maker: EnvMaker, play: RandomPlay, statistics_before: dict[str, by
     if MASK in maker.ignore and (masks := any_masks(play.env)):
         with contextlib.suppress(Exception):
             ignored_mask |= masks() is not None
+    step_seconds = median(play.step_seconds) / play.simulator.size if play.step_seconds else None
     return Survey(
         spec=play.spec,
         streams=None if isinstance(play.env, dm_env.Environment) else play.simulator.size,
@@ -152,7 +189,10 @@ def _findings(maker: EnvMaker, play: RandomPlay, statistics_before: dict[str, by
         waits=play.waits,
         longest_episode=_longest_episode(play, planned),
         steady_reward=play.steps_played >= _STEPS and len(play.rewards) == 1 and 0 not in play.rewards,
-        step_seconds=median(play.step_seconds) / play.simulator.size if play.step_seconds else None,
+        step_seconds=step_seconds,
+        step_processor_seconds=(step_seconds or 0) * play.processor_share,
+        process_bytes=process_bytes(),
+        picklable=play.picklable,
         shares_generators=play.shares_generators,
         notes=play.mask_notes(),
         shrinkage={name: fmean(shares) for name, shares in play.shrinkage.items()},
@@ -161,31 +201,32 @@ def _findings(maker: EnvMaker, play: RandomPlay, statistics_before: dict[str, by
     )
 
 
-def _sharing(maker: EnvMaker, first: RandomPlay) -> str | None:
+def _sharing(maker: EnvMaker, first: RandomPlay) -> tuple[str | None, int]:
     """Looks for a part of the time steps that always repeats alone, and never beside a second instance.
 
     So randomness that ignores the seed proves nothing, while the rest of such a simulator still may.
+    Also gives the memory that the second instance takes.
     """
-    suspects = {*first.trace[0], _FAULT}
+    suspects, added = {*first.trace[0], _FAULT}, 0
     for _ in range(_ROUNDS):
-        with (
-            RandomPlay(maker, _SEED, own_generators=True) as play,
-            RandomPlay(maker, _OTHER_SEED, 1, own_generators=True) as other,
-        ):
-            if [*layers(play.env)][-1] is [*layers(other.env)][-1]:
-                return "it returns the same object each time"
-            for _ in first.trace:
-                play.advance()
-                other.advance()
+        with RandomPlay(maker, _SEED, own_generators=True) as play:
+            before = process_bytes()
+            with RandomPlay(maker, _OTHER_SEED, 1, own_generators=True) as other:
+                if [*layers(play.env)][-1] is [*layers(other.env)][-1]:
+                    return "it returns the same object each time", added
+                for _ in first.trace:
+                    play.advance()
+                    other.advance()
+                added = max(added, process_bytes() - before)
         suspects &= _changed(first, play)
         if suspects:
             with RandomPlay(maker, _SEED, own_generators=True) as play:
                 _play(play, len(first.trace) - 1, math.inf)
             suspects -= _changed(first, play)
         if not suspects:
-            return None
+            return None, added
     effect = "fails" if suspects == {_FAULT} else f"gives a different {min(suspects - {_FAULT})}"
-    return f"with the same seed and actions, one {effect} when another is stepped beside it"
+    return f"with the same seed and actions, one {effect} when another is stepped beside it", added
 
 
 def _changed(first: RandomPlay, play: RandomPlay) -> set[str]:

@@ -1,17 +1,10 @@
-"""Surveys an environment in a process of its own, so that a simulator cannot hang or crash the driver.
-
-This module is also that process's program.
-"""
+"""Surveys an environment in a process of its own, so that a simulator cannot hang or crash the driver."""
 
 import contextlib
-import os
 import pickle
 import signal
-import subprocess
-import sys
 import threading
 import time
-from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -21,11 +14,10 @@ from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.survey import Survey, survey
 from raybow.common.config import SupervisionConfig
 from raybow.common.errors import RaybowError, UsageError
+from raybow.common.utils.children import Child
 
 _LONGEST_CHECKS_SECONDS = 30.0
 _CLOSE_SECONDS = 5.0
-# The import path comes first, since raybow itself may be found only through it.
-_PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 
 
 def survey_apart(maker: EnvMaker, supervision: SupervisionConfig, **options: Any) -> Survey:
@@ -37,33 +29,22 @@ def survey_apart(maker: EnvMaker, supervision: SupervisionConfig, **options: Any
             f"The environment's factory cannot be sent to other processes: {error}. Let it make such objects "
             "itself, and not refer to ones that exist, or train with inline=True."
         ) from None
-    ours, theirs = Pipe()
-    with ours:
-        with theirs:
-            process = subprocess.Popen(
-                [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), *map(os.path.abspath, sys.path)],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-        try:
-            ours.send_bytes(request)
-            found = _collect(ours, process, maker.name, supervision)
-        except BaseException:
-            _end(process)
-            raise
-        if not found.complete:
-            _end(process)
-            return found
-        # Its environments are closed, so the run need not wait for its exit. The open pipe lets it finish.
-        threading.Thread(target=_end, args=(process, os.dup(ours.fileno()))).start()
-        return found
+    child = Child(_serve)
+    try:
+        child.pipe.send_bytes(request)
+        found = _collect(child, maker.name, supervision)
+    except BaseException:
+        _end(child)
+        raise
+    if found.complete:  # Its environments are closed, so the run need not wait for its exit.
+        threading.Thread(target=_end, args=(child,)).start()
+    else:
+        _end(child)
+    return found
 
 
-def _collect(
-    results: Connection, process: subprocess.Popen[bytes], name: str, supervision: SupervisionConfig
-) -> Survey:
-    patience = max(supervision.stall_seconds, supervision.hang_seconds)
+def _collect(child: Child, name: str, supervision: SupervisionConfig) -> Survey:
+    results, patience = child.pipe, max(supervision.stall_seconds, supervision.hang_seconds)
     try:
         if not results.poll(patience):
             raise UsageError(
@@ -72,8 +53,7 @@ def _collect(
             )
         found = results.recv()
     except (EOFError, OSError):
-        status = process.wait()
-        cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
+        cause = child.cause_of_death()
         raise UsageError(f"Making and resetting the environment {name} ended its process: {cause}.") from None
     if isinstance(found, RaybowError):
         raise found
@@ -85,31 +65,15 @@ def _collect(
     return found
 
 
-def _end(process: subprocess.Popen[bytes], pipe: int | None = None) -> None:
-    """Gives its environments the time to close, and leaves none of their processes."""
-    process.terminate()
-    try:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(_CLOSE_SECONDS)
-    finally:
-        if process.returncode is None:
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-        if pipe is not None:
-            os.close(pipe)
+def _end(child: Child) -> None:
+    """Gives its environments the time to close."""
+    child.process.terminate()
+    child.end(_CLOSE_SECONDS)
 
 
-def serve(descriptor: int) -> None:
-    os.set_inheritable(descriptor, False)
-    driver = Connection(descriptor)
+def _serve(driver: Connection) -> None:
     request = driver.recv_bytes()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-
-    def end_with_the_driver() -> None:
-        driver.poll(None)
-        os.killpg(0, signal.SIGKILL)
-
-    threading.Thread(target=end_with_the_driver, daemon=True).start()
     with contextlib.suppress(KeyboardInterrupt):
         try:
             maker, options = pickle.loads(request)

@@ -11,8 +11,9 @@ from raybow.runtime.roles import Role, WorkerId
 Resources = dict[str, float]
 
 # The cores that each role keeps busy. Only actors reserve theirs, so the others can always be replaced.
-_CORES: dict[Role, float] = {"learner": 2, "replay": 1, "evaluator": 0}
+_CORES: dict[Role, float] = {"learner": 2, "replay": 1, "inference": 1, "evaluator": 0}
 _ROUNDING = 1e-6
+_GPU_PARTS = 10_000  # Ray counts no finer.
 
 
 @dataclass(eq=False)
@@ -34,22 +35,25 @@ class Node:
 class Placement:
     """Without `cluster`, workers share the cores and the memory that there are, and only GPUs are counted."""
 
-    def __init__(self, config: Config, shard_bytes: int, *, cluster: bool) -> None:
-        self._config = config
+    def __init__(
+        self, config: Config, shard_bytes: int, *, cluster: bool, on_gpu: tuple[str, ...] = ("learner",)
+    ) -> None:
+        """The roles `on_gpu` split `learner.gpu_share` between them."""
+        self._config, self._on_gpu = config, on_gpu
         self._shard_bytes = shard_bytes
         self._cluster = cluster
         self._placed: dict[Node, dict[WorkerId, Resources]] = {}
 
     def needs(self, role: Role, nodes: list[Node]) -> Resources:
         """What a worker reserves."""
-        if role == "learner":
-            gpu = self._config.learner.gpu
-            found = any(node.total.get("GPU") and not (node.refused or node.apple_gpu) for node in nodes)
-            needs = {"GPU": (found if gpu == "auto" else gpu) * self._config.learner.gpu_share}
-        elif role == "replay":
-            needs = {"memory": self._shard_bytes}
-        else:
+        needs: Resources = {"memory": self._shard_bytes} if role == "replay" else {}
+        if role in ("actor", "evaluator"):
             needs = self._config.actors.resources | {"CPU": self._cores(role)}
+        if role in self._on_gpu:
+            gpu, share = self._config.learner.gpu, self._config.learner.gpu_share / len(self._on_gpu)
+            found = any(node.total.get("GPU") and not (node.refused or node.apple_gpu) for node in nodes)
+            share = math.floor(share * _GPU_PARTS + _ROUNDING) / _GPU_PARTS
+            needs["GPU"] = max(needs.get("GPU", 0), (found if gpu == "auto" else gpu) * share)
         return {name: n for name, n in needs.items() if n and (self._cluster or name == "GPU")}
 
     def choose(self, role: Role, nodes: list[Node]) -> Node | None:
@@ -92,6 +96,7 @@ class Placement:
         most = {name: max((self._free(node, name) for node in usable), default=0.0) for name in needs}
         fix = {
             "learner": "Set learner.gpu to false to learn on the CPU.",
+            "inference": "Set actors.inference to local.",
             "replay": "Lower replay.capacity, or split the replay over more nodes with --shards.",
         }.get(role, "Change actors.resources. The evaluator takes them too, apart from CPUs.")
         if role in ("actor", "evaluator") and "GPU" in needs:
@@ -115,8 +120,8 @@ class Placement:
         ]
 
     def _waits_for_the_learner(self, role: Role, nodes: list[Node]) -> bool:
-        """A shard that was placed first could end up on another node, and would stay there."""
-        return role == "replay" and not any(self._count("learner", node) for node in nodes)
+        """A worker that belongs beside it could otherwise end up on another node, and stay there."""
+        return role in ("replay", "inference") and not any(self._count("learner", node) for node in nodes)
 
     def _rank(self, role: Role, node: Node) -> tuple[float, ...]:
         """The lowest wins. By Ray's custom, a node that declares no CPU wants no work."""
@@ -124,7 +129,7 @@ class Placement:
         with_learner = self._count("learner", node)
         if role == "learner":
             return unwilling, not node.has_driver, -self._free(node, "memory")
-        if role == "replay":
+        if role in ("replay", "inference"):
             return unwilling, not with_learner, -self._free(node, "memory")
         crowded = self._idle_cores(node) < max(self._cores(role), _ROUNDING)
         return unwilling, crowded, with_learner, self._count("actor", node), -self._idle_cores(node)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from raybow.common.errors import UsageError
 from raybow.common.utils.memory import size_text
-from raybow.settings.resolve import Plan
+from raybow.settings.plan import Plan
 
 MOST_BYTES, MOST_FILES = 100_000_000, 20_000
 # A folder with one of these is a Python environment or a run directory.

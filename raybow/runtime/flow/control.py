@@ -10,6 +10,7 @@ from raybow.learner.protocol import LearnReport
 from raybow.replay.limiter import RateLimiter
 from raybow.runtime.flow.actors import ActorPool, ActorState
 from raybow.runtime.flow.evaluations import Evaluate, Evaluations
+from raybow.runtime.flow.inference import Follow, InferenceState
 
 # One order is worked on and one is queued, so the learner never waits for the driver.
 _LEARNER_ORDERS = 2
@@ -26,21 +27,31 @@ class Learn(NamedTuple):
     progress: int
 
 
-Order = Act | Learn | Evaluate
+Order = Act | Learn | Follow | Evaluate
 
 
 class FlowControl:
     """A state machine. Every order must come back as its answer, or as the loss of its worker."""
 
     def __init__(
-        self, config: Config, actors: ActorPool, *, env_steps: int = 0, inserted: int = 0, credit: float = 0.0
+        self,
+        config: Config,
+        actors: ActorPool,
+        *,
+        env_steps: int = 0,
+        inserted: int = 0,
+        credit: float = 0.0,
+        first_evaluation_seconds: float = 0.0,
     ) -> None:
         """The counts are those of a resumed run."""
         self._config = config
         self.actors = actors
         self.limiter = RateLimiter(config.replay, config.block_size, credit)
-        self.evaluations = Evaluations(None if actors.repeatable else config.eval.time_share)
-        self.running = False  # from when the learner, all shards and an actor were first up together
+        self.evaluations = Evaluations(
+            None if actors.repeatable else config.eval.time_share, first_evaluation_seconds
+        )
+        self.inference = InferenceState(central=config.actors.central)
+        self.running = False  # from when `all_roles_are_up` first held
         self.updates = 0  # in the learner's weights; a replacement has fewer
         self._most_updates = 0
         self._env_steps, self._inserted = env_steps, inserted
@@ -55,7 +66,8 @@ class FlowControl:
     @property
     def all_roles_are_up(self) -> bool:
         shards = self._config.replay.shards
-        return self._learner_is_up and len(self._shards) == shards and bool(self.actors.states)
+        can_act = bool(self.actors.states) and self.inference.is_up
+        return self._learner_is_up and len(self._shards) == shards and can_act
 
     @property
     def idle(self) -> bool:
@@ -100,6 +112,10 @@ class FlowControl:
             if shard in self._shards and self._shards[shard] <= act.shards_seen:
                 limiter.inserted(shard, count)
 
+    def followed(self, has_weights: bool) -> None:
+        self.inference.followed(has_weights)
+        self.running |= self.all_roles_are_up
+
     def shard_ready(self, number: int, received: int) -> None:
         self._shards_seen += 1
         self._shards[number] = self._shards_seen
@@ -138,6 +154,9 @@ class FlowControl:
     def next_order(self, *, train: bool) -> Order | None:
         """An order that is allowed now. From here on it counts as given."""
         order: Order | None = self.evaluations.next_order()
+        if order is None and train:  # All actors meet the same earlier policy at a time.
+            turn = self._env_steps // (_CHUNKS_PER_PAST_POLICY * self._config.actors.chunk_size)
+            order = self.inference.next_order(self._weights, self._past_of(turn))
         if order is None and train and self.running:
             order = self._learn() or self._act()
         return order
@@ -153,19 +172,23 @@ class FlowControl:
         left = self._config.steps - self._env_steps - actors.reserved_steps
         most_in_flight = actors.leases * actors.orders_each * chunk_size
         allowed = left > 0 and self._shards and self.limiter.may_insert(actors.reserved_steps, most_in_flight)
-        if not allowed or (actor := actors.next_free()) is None:
+        if not allowed or not self.inference.is_up or (actor := actors.next_free()) is None:
             return None
         steps = min(left, actor.lease * chunk_size)
         actors.book(actor, 1, steps)
         news, actor.weights = None if actor.weights is self._weights else self._weights, self._weights
         past = self._new_past(actor)
         order = ActOrder(steps, self._inserted, news, self._ladder, past, actor.lease, actors.order_seconds)
-        return Act(actor.number, order, self._shards_seen)
+        self.inference.used()
+        return Act(actor.number, order._replace(inference=self.inference.endpoint), self._shards_seen)
 
     def _new_past(self, actor: ActorState) -> SharedWeights | None:
         turn = actor.number + actor.chunks // _CHUNKS_PER_PAST_POLICY
-        before, actor.past = actor.past, self.past[turn % len(self.past)] if self.past else None
+        before, actor.past = actor.past, self._past_of(turn)
         return None if actor.past is before else actor.past
+
+    def _past_of(self, turn: int) -> SharedWeights | None:
+        return self.past[turn % len(self.past)] if self.past else None
 
     @property
     def _played_out(self) -> bool:

@@ -29,7 +29,8 @@ class Evaluations:
     A resumed run's stored best policy is played before any others.
     """
 
-    def __init__(self, time_share: float | None = None) -> None:
+    def __init__(self, time_share: float | None = None, first_seconds: float = 0.0) -> None:
+        """The first evaluation waits until the share covers `first_seconds`."""
         self.bar: float | None = None
         """The score of the best policy so far."""
         self.seconds = math.inf
@@ -38,7 +39,8 @@ class Evaluations:
         """How long the latest evaluation took."""
         self.target_reached = False
         self.last_is_done = self.concluded = self._concluding = False
-        self._time_share, self._allowance, self._due_at = time_share, _FIRST_ALLOWANCE_SECONDS, 0.0
+        self._time_share, self._due_at = time_share, 0.0
+        self._allowance = _FIRST_ALLOWANCE_SECONDS - first_seconds
         self._stored_best: Evaluate | None = None
         self._queued: Evaluate | None = None
         self._playing: Evaluate | None = None

@@ -19,7 +19,7 @@ from raybow.runtime.ray.heartbeats import Heartbeats
 from raybow.runtime.ray.nodes import REINSTALL, Nodes, on_node
 from raybow.runtime.ray.worker import RayRemote, RayWorker, WorkerContext, share
 from raybow.runtime.roles import Role, WorkerId
-from raybow.settings.resolve import Plan
+from raybow.settings.plan import Plan
 
 _STEADY_SECONDS = 2.0  # Ray's count of free resources lags behind our own changes by up to this long.
 
@@ -32,7 +32,7 @@ class RayBackend(Backend):
         # Packed now, so that a node that joins late gets the same code. Ray copies the object to a node once.
         ship = cluster and folders and plan.config.cluster.ship_files
         self._shipment = ray.put(pack(folders)) if ship else None
-        self._placement = Placement(plan.config, plan.layout.bytes, cluster=cluster)
+        self._placement = Placement(plan.config, plan.layout.bytes, cluster=cluster, on_gpu=plan.roles_on_gpu)
         self._demand = Demand()
         self._nodes = Nodes(tell, cluster=cluster)
         self._nodes.count_others(self._placement.held)

@@ -18,7 +18,7 @@ from raybow.common.tensorflow.startup import import_tensorflow_aloud
 from raybow.common.utils import heartbeat
 from raybow.runtime.cluster.shipment import Shipment, load_plan, unpack
 from raybow.runtime.roles import Host, WorkerId
-from raybow.settings.resolve import Plan
+from raybow.settings.plan import Plan
 
 _MAX_HEARTBEAT_PERIOD_SECONDS = 1.0
 
@@ -104,7 +104,11 @@ class RayWorker:
                 "address": ray.util.get_node_ip_address(),
                 "gpus": len(ray.get_gpu_ids()),
             }
-            if result["gpus"] and self._given[0].role == "learner" and "GPU" not in result["device"]:
+            if (
+                result["gpus"]
+                and self._given[0].role in ("learner", "inference")
+                and "GPU" not in result["device"]
+            ):
                 from raybow.common.tensorflow.gpu import why_no_gpu
 
                 result["no_gpu"] = why_no_gpu()
@@ -120,6 +124,7 @@ class RayWorker:
         self._given = worker_id, context, None  # Frees the shipment.
         if worker_id.role == "evaluator" and plan.config.eval.time_share is None:
             os.nice(4)  # Training comes first, but evaluation must not starve on a crowded machine.
-        import_tensorflow_aloud()
+        if worker_id.role != "actor" or not plan.config.actors.central:
+            import_tensorflow_aloud()
         self._beat_seconds = min(self._beat_seconds, plan.config.supervision.hang_seconds / 10)
         return Host(plan, worker_id, functools.partial(share, plan), inline=False)

@@ -4,6 +4,7 @@ import math
 from functools import partial
 from typing import Any
 
+from raybow.actors.inference.protocol import Endpoint, InferenceRole
 from raybow.actors.protocol import ActorRole
 from raybow.common.config import MOST_ACTORS, Config
 from raybow.common.errors import RunError, UsageError
@@ -48,6 +49,8 @@ class Startup:
         self.supervisor.start("learner", 0)
         for number in range(self._config.replay.shards):
             self.supervisor.start("replay", number)
+        if self._config.actors.central:
+            self.supervisor.start("inference", 0)
         self.supervisor.start("evaluator", 0)
         count = self._config.actors.count
         for _ in range(1 if count == "auto" else count):
@@ -71,7 +74,7 @@ class Startup:
         cluster, running = self._backend.cluster, self._flow.running
         key = "supervision.stall_seconds" if running else "cluster.wait_seconds"
         limit = self._config.supervision.stall_seconds if running else self._config.cluster.wait_seconds
-        needed = self.supervisor.workers("learner", "replay", "evaluator")
+        needed = self.supervisor.workers("learner", "replay", "inference", "evaluator")
         actors = self.supervisor.actors.values()
         if not any(actor.placed for actor in actors):
             needed.append(max(actors, key=lambda actor: actor.heard_at))
@@ -105,6 +108,9 @@ class Startup:
             call(worker, ShardRole.stats, then=partial(self._shard_ready, worker))
         elif role == "learner":
             call(worker, LearnerRole.updates, then=partial(self._ask_for_weights, worker))
+        elif role == "inference":
+            host = worker.facts["address"] if self._backend.cluster else "127.0.0.1"
+            call(worker, InferenceRole.listen, host, then=partial(self._inference_ready, worker))
         elif role == "actor":
             call(worker, ActorRole.chunks, then=partial(self._actor_ready, worker))
         else:
@@ -122,14 +128,23 @@ class Startup:
         self.supervisor.call(learner, LearnerRole.published_weights, then=then)
 
     def _learner_ready(self, learner: Worker[LearnerRole], updates: int, weights: SharedWeights) -> None:
-        learner.ready, facts = True, learner.facts
+        learner.ready = True
+        self._tell_device(learner)
+        self.supervisor.call(learner, LearnerRole.connect, self._shards())
+        self._flow.learner_ready(updates, weights)
+
+    def _inference_ready(self, inference: Worker[InferenceRole], endpoint: Endpoint) -> None:
+        inference.ready = True
+        self._tell_device(inference)
+        self._flow.inference.ready(endpoint)
+
+    def _tell_device(self, worker: Worker[Any]) -> None:
+        facts = worker.facts
         hint = (
             f" Ray gave it a GPU that TensorFlow cannot use: {facts['no_gpu']}" if "no_gpu" in facts else ""
         )
         place = f" of {facts['address']}" if self._backend.cluster else ""
-        self._metrics.tell(f"The learner runs on {facts['device']}{place}.{hint}")
-        self.supervisor.call(learner, LearnerRole.connect, self._shards())
-        self._flow.learner_ready(updates, weights)
+        self._metrics.tell(f"{str(worker).capitalize()} runs on {facts['device']}{place}.{hint}")
 
     def _actor_ready(self, actor: Worker[ActorRole], chunks: int) -> None:
         self._ready(actor)
@@ -161,6 +176,8 @@ class Startup:
             self._connect_all()
         elif role == "learner":
             self._flow.learner_lost()
+        elif role == "inference":
+            self._flow.inference.lost()
         elif role == "actor":
             self._flow.actor_lost(number)
         else:

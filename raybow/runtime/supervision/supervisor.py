@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
+from raybow.actors.inference.protocol import InferenceRole
 from raybow.actors.protocol import ActorRole, EvaluatorRole
 from raybow.common.config import SupervisionConfig
 from raybow.common.errors import RaybowError, RunError, UsageError
@@ -49,6 +50,7 @@ class Supervisor:
         self._workers: dict[Role, dict[int, Worker[Any]]] = {
             "learner": {},
             "replay": self.shards,
+            "inference": {},
             "evaluator": {},
             "actor": self.actors,
         }
@@ -61,6 +63,10 @@ class Supervisor:
     @property
     def learner(self) -> Worker[LearnerRole]:
         return self._workers["learner"][0]
+
+    @property
+    def inference(self) -> Worker[InferenceRole]:
+        return self._workers["inference"][0]
 
     @property
     def evaluator(self) -> Worker[EvaluatorRole]:

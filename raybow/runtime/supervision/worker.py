@@ -35,7 +35,9 @@ class Worker(Generic[RoleT]):
 
     def __str__(self) -> str:
         role, number, _ = self.id
-        return f"{role} {number}" if role in ("actor", "replay") else f"the {role}"
+        if role in ("actor", "replay"):
+            return f"{role} {number}"
+        return "the inference worker" if role == "inference" else f"the {role}"
 
     def count_order(self) -> None:
         self.orders_done += 1

@@ -1,0 +1,241 @@
+"""Sizes a run to its machine: the device, the ratio, the actors, where inference runs, and the shards."""
+
+import contextlib
+import math
+from collections.abc import Callable, Collection
+from typing import Any
+
+from raybow.actors.sources.envs.survey import Survey
+from raybow.common.errors import UsageError
+from raybow.common.utils.memory import size_text
+from raybow.progress import duration
+from raybow.settings.keys import Settings
+from raybow.settings.machine import Costs, Machine
+from raybow.settings.measured import LEAST_CHUNK_SIZE
+from raybow.settings.plan import Plan
+from raybow.settings.presets import PIXELS_ON_A_GPU
+from raybow.settings.throughput import Throughput
+
+_SIZED_KEYS = ("actors.count", "actors.inference", "replay.shards", "learner.gpu", "eval.processes")
+
+_LEARNERS_CORES = 2  # with its shard
+_MOST_SAMPLES_PER_INSERT = 128.0
+_MOST_INSTANCES, _MOST_THREADS, _MOST_WAITING_PROCESSES = 128, 64, 32
+_LEAST_STEPS_PER_STREAM = 2_000  # Or an instance might play too few episodes.
+# An actor's simulators should take this many times as long as its call of the network.
+_STEPS_PER_CALL, _LEAST_STREAMS = 20, 8
+_HEADROOM = 1.2
+_BUSIEST_SHARD = 0.6
+_MOST_EVALUATING_PROCESSES, _LEAST_SECONDS_TO_SPREAD = 16, 3e-4
+# Of the free memory, a run takes at most this share. The learner, the evaluator and Ray take the base.
+_MEMORY_SHARE, _BASE_BYTES, _TENSORFLOW_BYTES = 0.7, 2 * 10**9, 4 * 10**8
+
+
+class Sizing:
+    """Each choice sees those before it, and leaves the keys that are `fixed` alone."""
+
+    def __init__(
+        self, planned: Callable[[Settings], Plan], found: Survey, fixed: Collection[str], *, recipe: bool
+    ) -> None:
+        """`planned` gives the plan with further defaults. Only a `recipe` may change the learning."""
+        self._planned, self._found, self._fixed, self._recipe = planned, found, fixed, recipe
+        self._chosen: Settings = {}
+        self._plan = planned({})
+        self._costs, self._cores = Costs.typical(self._plan), 1 + _LEARNERS_CORES
+
+    def for_a_cluster(self) -> Plan:
+        """Its nodes are unknown, so only the ratio is chosen, as for one actor."""
+        self._fixed = {*self._fixed, *_SIZED_KEYS}
+        self._choose_ratio()
+        return self._with_note("")
+
+    def for_machine(self, machine: Machine) -> Plan:
+        if all(key in self._fixed for key in _SIZED_KEYS):
+            return self._plan
+        self._cores = machine.cores
+        self._choose_device(machine)
+        if not self._plan.maker.is_remote:  # Its server may allow only so many.
+            self._choose_instances(machine)
+        self._choose_ratio()
+        self._choose_inference(machine)
+        if not self._plan.maker.is_remote:
+            self._choose_actors(machine)
+        self._choose_shards()
+        self._choose_evaluation(machine)
+        return self._with_note(self._summary(machine))
+
+    def _set(self, **choices: Any) -> None:
+        """A key has two underscores for the dot. Choices that do not fit the given keys are dropped."""
+        named = {key.replace("__", "."): value for key, value in choices.items()}
+        chosen = self._chosen | {key: value for key, value in named.items() if key not in self._fixed}
+        with contextlib.suppress(UsageError):
+            self._plan, self._chosen = self._planned(chosen), chosen
+
+    @property
+    def _model(self) -> Throughput:
+        found = self._found
+        step = found.step_seconds or 0.0
+        busy = found.step_processor_seconds if self._waits else step
+        return Throughput(self._plan, self._costs, self._cores, step, min(step, busy), found.most_at_once)
+
+    @property
+    def _waits(self) -> bool:
+        """Whether its instances can wait side by side: on threads, or each in a process of its own."""
+        alone = self._plan.config.actors.envs_per_actor == 1 and self._found.idles
+        return self._plan.mostly_waits or alone
+
+    @property
+    def _actors(self) -> int:
+        count = self._plan.config.actors.count
+        return max(1, self._cores - _LEARNERS_CORES) if count == "auto" else count
+
+    @property
+    def _can_split(self) -> bool:
+        """Whether the number of an actor's streams is open."""
+        return self._recipe and "actors.envs_per_actor" not in self._fixed
+
+    def _choose_device(self, machine: Machine) -> None:
+        plan, on_gpu = self._plan, None
+        large, wanted = plan.architecture.large_convolutions, plan.config.learner.gpu
+        if machine.may_have_gpu and wanted:
+            recipe = PIXELS_ON_A_GPU if large and self._recipe and plan.config.warm_start is None else {}
+            if on_gpu := machine.measure(self._planned(recipe), gpu=True):
+                self._costs = on_gpu
+                self._set(**recipe)
+                if large or "learner.gpu" in self._fixed:
+                    return
+        # Beside one actor that is quicker than the learner, two cores leave nothing to choose.
+        slow = self._model.step_seconds > 2 * plan.config.replay.samples_per_insert * self._costs.sample
+        if on_gpu or ("actors.count" not in self._fixed and (slow or machine.cores > _LEARNERS_CORES)):
+            on_cpu = machine.measure(plan, gpu=False)
+            if on_cpu and not (on_gpu and on_gpu.sample < on_cpu.sample):
+                self._costs = on_cpu
+                self._set(**{"learner.gpu": False} if on_gpu else {})
+
+    def _choose_instances(self, machine: Machine) -> None:
+        """A simulator that waits gets as many as keep the learner busy at twice its usual ratio."""
+        config, model = self._plan.config, self._model
+        if not self._plan.mostly_waits:
+            return
+        self._set(actors__concurrent=True)
+        if self._can_split:
+            wanted = model.step_seconds / (2 * config.replay.samples_per_insert * model.learner_seconds)
+            room = self._room(machine) / 2 / max(1, self._found.instance_bytes)  # The evaluator has as many.
+            most = min(_MOST_INSTANCES, config.steps / _LEAST_STEPS_PER_STREAM, model.most_at_once, room)
+            instances = max(
+                config.actors.envs_per_actor, 2 ** int(math.log2(max(1, min(1.4 * wanted, most))))
+            )
+            self._set(actors__count=math.ceil(instances / _MOST_THREADS))
+            self._set(actors__envs_per_actor=min(_MOST_THREADS, math.ceil(instances / self._actors)))
+
+    def _choose_ratio(self) -> None:
+        """A learner that is faster than its simulators spends the surplus on more samples of each step."""
+        plan, model = self._plan, self._model
+        if (
+            not self._recipe
+            or plan.spec.game
+            or plan.config.network.memory
+            or plan.architecture.large_convolutions
+        ):
+            return
+        actors = self._actors
+        if "actors.count" not in self._fixed and not plan.mostly_waits:
+            actors = _MOST_WAITING_PROCESSES if self._waits else max(1, self._cores - _LEARNERS_CORES)
+        surplus = 1 / (model.steps_of_actors(actors) * model.learner_seconds)
+        # In powers of two, so that the next run is likely to choose the same.
+        ratio = min(_MOST_SAMPLES_PER_INSERT, 2.0 ** math.floor(math.log2(surplus)))
+        if ratio > plan.config.replay.samples_per_insert:
+            self._set(replay__samples_per_insert=ratio, replay__min_size=500, actors__chunk_steps=4)
+            self._fill_chunks()
+
+    def _choose_inference(self, machine: Machine) -> None:
+        config, costs, model = self._plan.config, self._costs, self._model
+        if config.replay.first_priorities == "actor" or config.actors.gpu:
+            return
+        actors = self._actors if "actors.count" in self._fixed else self._wanted_actors()
+        # Each of so many wakes with cold caches, which costs a network more than a socket.
+        crowded = actors > 2 * machine.cores or actors > max(1, self._fitting_actors(machine))
+        faster = costs.on_gpu and 2 * costs.central_step < costs.local_step > model.actor_seconds / 5
+        keeps_up = costs.central_step * model.steps(actors) * _HEADROOM < 1
+        self._set(actors__inference="central" if faster or (crowded and keeps_up) else "local")
+
+    def _choose_actors(self, machine: Machine) -> None:
+        actors, usual = self._wanted_actors(), self._plan.config.actors.envs_per_actor
+        if actors > 1 and self._can_split and not self._waits and "actors.count" not in self._fixed:
+            enough = _STEPS_PER_CALL * usual * self._costs.local_step / self._model.step_seconds
+            self._set(actors__envs_per_actor=min(usual, math.ceil(max(2, enough, _LEAST_STREAMS / actors))))
+            self._fill_chunks()
+        self._set(actors__count=max(1, min(actors, self._fitting_actors(machine))))
+
+    def _wanted_actors(self) -> int:
+        model = self._model
+        wanted = math.ceil(_HEADROOM * model.most_steps / model.steps_of_actors(1) - 0.4)
+        if self._plan.mostly_waits:  # Their instances are chosen, and more actors would only add to them.
+            return self._actors
+        return max(1, min(wanted, max(self._cores, _MOST_WAITING_PROCESSES * self._waits)))
+
+    def _choose_shards(self) -> None:
+        config, model = self._plan.config, self._model
+        load = model.steps(self._actors) * config.replay.samples_per_insert * model.shard_seconds
+        fitting = config.replay.capacity // (16 * config.actors.chunk_size + config.replay.min_size)
+        self._set(replay__shards=max(1, min(math.ceil(load / _BUSIEST_SHARD), self._cores // 4, fitting)))
+
+    def _choose_evaluation(self, machine: Machine) -> None:
+        plan, found = self._plan, self._found
+        # A rule sees a simulator in another process only through a copy of its observation and its info.
+        blind = plan.players["eval.baseline"] is not None and (bool(found.sharing) or not found.picklable)
+        if (
+            plan.can_spread
+            and not blind
+            and not plan.mostly_waits
+            and self._model.step_seconds > _LEAST_SECONDS_TO_SPREAD
+        ):
+            fitting = self._fitting_actors(machine) - self._actors
+            if (processes := min(self._actors, _MOST_EVALUATING_PROCESSES, fitting)) > 1:
+                self._set(eval__processes=processes)
+
+    def _fill_chunks(self) -> None:
+        actors = self._plan.config.actors
+        if actors.chunk_size < LEAST_CHUNK_SIZE:
+            self._set(actors__chunk_steps=math.ceil(LEAST_CHUNK_SIZE / actors.envs_per_actor))
+
+    def _room(self, machine: Machine) -> float:
+        return _MEMORY_SHARE * machine.memory - _BASE_BYTES - self._plan.replay_bytes
+
+    def _fitting_actors(self, machine: Machine) -> int:
+        found, own = self._found, _TENSORFLOW_BYTES * (not self._plan.config.actors.central)
+        each = found.process_bytes + own + found.instance_bytes * (self._plan.instances_per_actor - 1)
+        return int(self._room(machine) / max(1, each))
+
+    def _summary(self, machine: Machine) -> str:
+        config, costs, rate = self._plan.config, self._costs, self._model.steps(self._actors)
+        seconds = min(config.steps / rate, config.stop.seconds or math.inf)
+        basis = "The measured costs" if costs.measured else "The costs of a typical network"
+        early = ", or less if it reaches stop.return" * (config.stop.target is not None)
+        return (
+            f"\nThat is for {machine.cores} core(s){', a GPU' * costs.on_gpu} and "
+            f"{size_text(machine.memory)} of free memory. {basis} predict {_rounded(rate)} steps/s, so the "
+            f"run will take about {duration(seconds)}{early}."
+        )
+
+    def _with_note(self, summary: str) -> Plan:
+        plan, seconds = self._plan, self._found.step_seconds
+        if not self._chosen or not seconds:
+            return plan
+        chosen = ", ".join(f"{key}={value}" for key, value in self._chosen.items())
+        note = f"The simulator makes about {_rounded(1 / seconds)} steps/s: {chosen}.{summary}"
+        return plan._replace(notes=(*plan.notes, note), first_evaluation_seconds=self._first_evaluation())
+
+    def _first_evaluation(self) -> float:
+        """Its processor time, if it would take that from actors on all cores."""
+        if self._waits or self._actors < max(2, self._cores - 1):
+            return 0.0
+        return (
+            max(_LEAST_STREAMS, self._plan.evaluated_instances)
+            * self._found.longest_episode
+            * self._model.step_seconds
+        )
+
+
+def _rounded(rate: float) -> str:
+    return f"{float(f'{rate:.2g}'):,g}"
