@@ -3,6 +3,7 @@
 from raybow.actors.exploration.announced import AnnouncedExploration
 from raybow.actors.exploration.epsilon import EpsilonGreedy
 from raybow.actors.exploration.guide import Guide
+from raybow.actors.exploration.novelty import CELLS, FEW_CELLS
 from raybow.actors.exploration.past import PastOpponent
 from raybow.actors.exploration.schedule import Schedule
 from raybow.actors.exploration.scouts import Scouts
@@ -35,7 +36,8 @@ class Behaviour:
         if guide is not None:
             policy = self._stateful[_GUIDE] = Guide(policy, source, guide, config.guide.steps, schedule)
         if config.exploration.scout_share and source.masks.actions.is_table:
-            policy = self._stateful[_SCOUTS] = Scouts(policy, source, config.exploration, schedule.rng)
+            cells = FEW_CELLS if config.actors.central else CELLS  # Such actors are many, and small.
+            policy = self._stateful[_SCOUTS] = Scouts(policy, source, config.exploration, schedule.rng, cells)
         exploration = AnnouncedExploration if source.takes_turns else EpsilonGreedy
         self.policy: Policy = exploration(policy, source, config, schedule)
 

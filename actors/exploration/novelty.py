@@ -6,7 +6,8 @@ import numpy as np
 
 from raybow.common.messages import Arrays
 
-_CELLS = 2**22  # of the table: observations times actions. Those that collide share their figures.
+# Of the table: observations times actions. Those that collide share their figures.
+CELLS, FEW_CELLS = 2**22, 2**20
 _DISCOUNT, _RATE = 0.95, 0.7
 _SWEEP_STEPS = 32
 _JITTER = 1e-3
@@ -20,9 +21,9 @@ class Novelty:
     It is kept apart from the network, whose values so stay those of the environment's own rewards.
     """
 
-    def __init__(self, actions: int) -> None:
-        shape = _CELLS // actions | 1, actions
-        # What an action lacks of the value of one that was never tried. Untouched zeros take no memory.
+    def __init__(self, actions: int, cells: int = CELLS) -> None:
+        shape = cells // actions | 1, actions
+        # What an action lacks of the value of one that was never tried.
         self._staleness, self._tries = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
         self._recent: deque[tuple[np.ndarray, ...]] = deque(maxlen=_SWEEP_STEPS)
         self._steps = self.steps_without_news = 0

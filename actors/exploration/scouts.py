@@ -3,7 +3,7 @@
 import numpy as np
 
 from raybow.actors.exploration.linear_policies import LinearPolicies
-from raybow.actors.exploration.novelty import Novelty
+from raybow.actors.exploration.novelty import CELLS, Novelty
 from raybow.actors.exploration.random_actions import HeldActions
 from raybow.actors.policies import Policy
 from raybow.actors.sources.protocol import Moves, Source, Turns
@@ -26,12 +26,17 @@ class Scouts:
     """
 
     def __init__(
-        self, inner: Policy, source: Source, config: ExplorationConfig, rng: np.random.Generator
+        self,
+        inner: Policy,
+        source: Source,
+        config: ExplorationConfig,
+        rng: np.random.Generator,
+        cells: int = CELLS,
     ) -> None:
         self._inner, self._masks, self._rng = inner, source.masks, rng
         self._share, self._enough, self._finds = config.scout_share, config.scout_finds, 0
         self._streams = streams = source.size * source.seats
-        self._novelty: Novelty | None = Novelty(source.masks.size)
+        self._novelty: Novelty | None = Novelty(source.masks.size, cells)
         self._linear: LinearPolicies | None = None
         self._held = HeldActions(source.masks, streams)
         self._rewards: set[float] = set()

@@ -32,7 +32,13 @@ from raybow.store.transfer import restore_segment, restore_snapshot
 LEAGUE = "league"
 _WAIT_SECONDS = 0.2
 # An actor's unsent steps fit a resumed run only if these are the same.
-_ACTOR_KEYS = ("actors.count", "actors.envs_per_actor", "actors.chunk_steps", "guide.policy")
+_ACTOR_KEYS = (
+    "actors.count",
+    "actors.envs_per_actor",
+    "actors.chunk_steps",
+    "actors.inference",
+    "guide.policy",
+)
 
 
 class Checkpointer:
