@@ -11,15 +11,13 @@ from typing import Any, TypeVar
 from raybow.actors.evaluation import conclusion
 from raybow.actors.evaluation.episodes import Episodes
 from raybow.actors.evaluation.judge import Judge
-from raybow.actors.evaluation.rounds import OutOfTime, Playing, Rounds, Wanted, exactly
+from raybow.actors.evaluation.rounds import LEAST_ROUND, OutOfTime, Playing, Rounds, Wanted, exactly
 from raybow.actors.policies import Policy
 from raybow.actors.protocol import ORDER_SECONDS, Conclusion, EvalReport, EvalTerms, Evaluation, Played
 from raybow.common.config import Config
 from raybow.common.messages import SharedWeights, Weights, WorkerLost
 
 Result = TypeVar("Result")
-
-_LEAST_ROUND = 8
 
 
 class Evaluator:
@@ -34,7 +32,7 @@ class Evaluator:
         self._config, self._episodes = config, episodes
         self._baseline, self._in_training = baseline, in_training
         self._baseline_return: float | None = None
-        self._rounds = Rounds(max(_LEAST_ROUND, episodes.envs.size), len(episodes.sides))
+        self._rounds = Rounds(max(LEAST_ROUND, episodes.envs.size), len(episodes.sides))
         self._judge = Judge(config, self._rounds)
         self._errors: list[str] = []  # that have not been reported yet
         self._playing: Generator[None, None, Evaluation | Conclusion]

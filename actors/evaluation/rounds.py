@@ -12,6 +12,8 @@ Play = Callable[[int], Playing]
 Wanted = Callable[[Played | None], int]
 """How many more episodes to play, after those so far."""
 
+LEAST_ROUND = 8
+"""Episodes, however few environments there are."""
 # However little time is left, rounds are planned for this long, and a round is not given up before this.
 _LEAST_SECONDS, _GRACE_SECONDS = 2.0, 10.0
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from raybow.actors.evaluation.rounds import LEAST_ROUND
 from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.fingerprint import Fingerprint
 from raybow.common.config import Config
@@ -72,8 +73,12 @@ class Plan(NamedTuple):
         per_actor, evaluation = self.instances_per_actor, self.config.eval
         if self.config.actors.threads and evaluation.episodes == "auto":  # They wait, and take no core.
             return per_actor
-        processes = evaluation.processes if self.can_spread else 1
-        return min(evaluation.width(per_actor * processes), evaluation.width(per_actor) * processes)
+        if not self.can_spread or evaluation.processes == 1:
+            return evaluation.width(per_actor)
+        episodes = (
+            max(LEAST_ROUND, evaluation.processes) if evaluation.episodes == "auto" else evaluation.episodes
+        )
+        return min(episodes, evaluation.width(per_actor) * evaluation.processes)
 
     @property
     def can_spread(self) -> bool:

@@ -5,11 +5,12 @@ import math
 from collections.abc import Callable, Collection
 from typing import Any
 
+from raybow.actors.evaluation.rounds import LEAST_ROUND
 from raybow.actors.sources.envs.survey import Survey
 from raybow.common.errors import UsageError
 from raybow.common.utils.memory import size_text
 from raybow.progress import duration
-from raybow.settings.keys import Settings
+from raybow.settings.keys import Settings, flatten
 from raybow.settings.machine import Costs, Machine
 from raybow.settings.measured import LEAST_CHUNK_SIZE
 from raybow.settings.plan import Plan
@@ -20,15 +21,19 @@ _SIZED_KEYS = ("actors.count", "actors.inference", "replay.shards", "learner.gpu
 
 _LEARNERS_CORES = 2  # with its shard
 _MOST_SAMPLES_PER_INSERT = 128.0
+# Past this ratio, more samples save fewer steps. So the learner then gets only one core for so many actors.
+# A small batch makes more updates of the few samples.
+_MODEST_RATIO, _MODEST_BATCH, _ACTORS_FOR_A_LEARNER = 32.0, 64, 16
 _MOST_INSTANCES, _MOST_THREADS, _MOST_WAITING_PROCESSES = 128, 64, 32
 _LEAST_STEPS_PER_STREAM = 2_000  # Or an instance might play too few episodes.
 # An actor's simulators should take this many times as long as its call of the network.
-_STEPS_PER_CALL, _LEAST_STREAMS = 20, 8
+_STEPS_PER_CALL, _LEAST_STREAMS = 20, 16
 _HEADROOM = 1.2
 _BUSIEST_SHARD = 0.6
 _MOST_EVALUATING_PROCESSES, _LEAST_SECONDS_TO_SPREAD = 16, 3e-4
 # Of the free memory, a run takes at most this share. The learner, the evaluator and Ray take the base.
-_MEMORY_SHARE, _BASE_BYTES, _TENSORFLOW_BYTES = 0.7, 2 * 10**9, 4 * 10**8
+_MEMORY_SHARE, _BASE_BYTES = 0.7, 2e9
+_WORKER_BYTES, _TENSORFLOW_BYTES = 6e7, 4e8  # of an actor, beside its simulators
 
 
 class Sizing:
@@ -90,6 +95,11 @@ class Sizing:
         return max(1, self._cores - _LEARNERS_CORES) if count == "auto" else count
 
     @property
+    def _fills_the_cores(self) -> bool:
+        """Whether an evaluation takes its time from the actors."""
+        return not self._waits and self._actors >= max(2, self._cores - 1)
+
+    @property
     def _can_split(self) -> bool:
         """Whether the number of an actor's streams is open."""
         return self._recipe and "actors.envs_per_actor" not in self._fixed
@@ -138,14 +148,25 @@ class Sizing:
             or plan.architecture.large_convolutions
         ):
             return
-        actors = self._actors
-        if "actors.count" not in self._fixed and not plan.mostly_waits:
-            actors = _MOST_WAITING_PROCESSES if self._waits else max(1, self._cores - _LEARNERS_CORES)
-        surplus = 1 / (model.steps_of_actors(actors) * model.learner_seconds)
-        # In powers of two, so that the next run is likely to choose the same.
-        ratio = min(_MOST_SAMPLES_PER_INSERT, 2.0 ** math.floor(math.log2(surplus)))
+
+        def surplus(actors: int) -> float:
+            """In powers of two, so that the next run is likely to choose the same."""
+            ratio = 1 / (model.steps_of_actors(actors) * model.learner_seconds)
+            return min(_MOST_SAMPLES_PER_INSERT, 2.0 ** math.floor(math.log2(ratio)))
+
+        batch = plan.config.agent.batch_size
+        if "actors.count" in self._fixed or plan.mostly_waits:
+            ratio = surplus(self._actors)
+        elif self._waits:
+            ratio = surplus(_MOST_WAITING_PROCESSES)
+        else:
+            cores = max(1, self._cores - _LEARNERS_CORES)
+            ratio = max(min(_MODEST_RATIO, surplus(cores)), surplus(max(cores, _ACTORS_FOR_A_LEARNER)))
+            if ratio <= _MODEST_RATIO and plan.spec.actions.is_table:
+                batch = min(batch, _MODEST_BATCH)
         if ratio > plan.config.replay.samples_per_insert:
             self._set(replay__samples_per_insert=ratio, replay__min_size=500, actors__chunk_steps=4)
+            self._set(**{"agent.batch_size": batch} if batch < plan.config.agent.batch_size else {})
             self._fill_chunks()
 
     def _choose_inference(self, machine: Machine) -> None:
@@ -182,6 +203,8 @@ class Sizing:
 
     def _choose_evaluation(self, machine: Machine) -> None:
         plan, found = self._plan, self._found
+        if self._fills_the_cores and plan.config.stop.target is None and plan.config.eval.time_share:
+            self._set(eval__time_share=plan.config.eval.time_share / 2)
         # A rule sees a simulator in another process only through a copy of its observation and its info.
         blind = plan.players["eval.baseline"] is not None and (bool(found.sharing) or not found.picklable)
         if (
@@ -203,7 +226,7 @@ class Sizing:
         return _MEMORY_SHARE * machine.memory - _BASE_BYTES - self._plan.replay_bytes
 
     def _fitting_actors(self, machine: Machine) -> int:
-        found, own = self._found, _TENSORFLOW_BYTES * (not self._plan.config.actors.central)
+        found, own = self._found, _WORKER_BYTES + _TENSORFLOW_BYTES * (not self._plan.config.actors.central)
         each = found.process_bytes + own + found.instance_bytes * (self._plan.instances_per_actor - 1)
         return int(self._room(machine) / max(1, each))
 
@@ -222,19 +245,14 @@ class Sizing:
         plan, seconds = self._plan, self._found.step_seconds
         if not self._chosen or not seconds:
             return plan
-        chosen = ", ".join(f"{key}={value}" for key, value in self._chosen.items())
+        values = flatten(plan.config.to_dict())
+        chosen = ", ".join(f"{key}={values[key]}" for key in self._chosen)
         note = f"The simulator makes about {_rounded(1 / seconds)} steps/s: {chosen}.{summary}"
         return plan._replace(notes=(*plan.notes, note), first_evaluation_seconds=self._first_evaluation())
 
     def _first_evaluation(self) -> float:
-        """Its processor time, if it would take that from actors on all cores."""
-        if self._waits or self._actors < max(2, self._cores - 1):
-            return 0.0
-        return (
-            max(_LEAST_STREAMS, self._plan.evaluated_instances)
-            * self._found.longest_episode
-            * self._model.step_seconds
-        )
+        episodes = max(LEAST_ROUND, self._plan.evaluated_instances)
+        return self._fills_the_cores * episodes * self._found.longest_episode * self._model.step_seconds
 
 
 def _rounded(rate: float) -> str:

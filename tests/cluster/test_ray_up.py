@@ -89,7 +89,8 @@ def test_from_ray_up_to_ray_down(network):
     )
     assert "wants a token" in stranger
 
-    settings = " ".join(f"'{word}'" for word in flags(SMALL | {"eval.period_steps": 1_000}))
+    keys = SMALL | {"eval.period_steps": 1_000, "actors.inference": "central"}
+    settings = " ".join(f"'{word}'" for word in flags(keys))
     tunnel = "ray dashboard raybow/cluster.yaml >/dev/null 2>&1"
     job = "--address http://127.0.0.1:8265"
     wait_for(lambda: all("raylet" in worker.processes() for worker in workers))
@@ -119,13 +120,13 @@ def test_from_ray_up_to_ray_down(network):
     def places(now, role=None):
         return [w["address"] for w in now["workers"] if w["ready"] and role in (None, w["role"])]
 
-    now = until(lambda now: len(places(now)) == 5 and now["updates"] > 500)
+    now = until(lambda now: len(places(now)) == 6 and now["updates"] > 500)
     assert set(places(now)) == {machine.address for machine in machines}
-    assert places(now, "learner") == places(now, "replay") == [head.address]
+    assert places(now, "learner") == places(now, "replay") == places(now, "inference") == [head.address]
 
     workers[1].as_root("ip link set eth0 down")  # A machine that loses power closes no connection.
     workers[1].power_off()
-    back = until(lambda now: len(places(now)) == 5 and workers[1].address not in places(now))
+    back = until(lambda now: len(places(now)) == 6 and workers[1].address not in places(now))
     until(lambda now: now["updates"] > back["updates"] + 500 and now["eval_return"] == 10)
 
     laptop.as_root("ip link set eth0 up")

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import sys
 import threading
 
 import psutil
@@ -26,6 +27,13 @@ def spy_settings(tmp_path, **more):
 def notes(tmp_path, kind, pid):
     """What the environments of one process have written down, by their seeds."""
     return {path.name.split("-")[2]: path.read_text() for path in tmp_path.glob(f"spy/{kind}-{pid}-*")}
+
+
+def assert_on_loopback(processes):
+    for process in processes:
+        for connection in process.net_connections("inet"):
+            for address in filter(None, (connection.laddr, connection.raddr)):
+                assert ipaddress.ip_address(address.ip.removeprefix("::ffff:")).is_loopback
 
 
 @pytest.mark.learning
@@ -84,10 +92,7 @@ def test_the_run_outlives_each_worker_and_ctrl_c_loses_nothing(tmp_path):
         command.until(lambda now: now["updates"] > 1_000)
         begun = max(out.glob("checkpoints/0*"), default=out)
         command.until(lambda _: any(path.parent > begun for path in out.glob("checkpoints/*/manifest.json")))
-        for process in command.survivors():
-            for connection in process.net_connections("inet"):
-                for address in filter(None, (connection.laddr, connection.raddr)):
-                    assert ipaddress.ip_address(address.ip.removeprefix("::ffff:")).is_loopback
+        assert_on_loopback(command.survivors())
         for again in (lambda: raybow.resume(out), lambda: raybow.train("cartpole", out=out)):
             with pytest.raises(raybow.UsageError, match="in use"):
                 again()
@@ -129,6 +134,33 @@ def test_the_run_outlives_each_worker_and_ctrl_c_loses_nothing(tmp_path):
         assert not command.survivors()
     assert status(moved)["state"] == "stopped"
     assert len(metrics(moved, "warmup")) == 1
+
+
+def test_actors_without_tensorflow_learn_through_an_inference_worker_that_dies_and_hangs(tmp_path):
+    out = tmp_path / "run"
+    settings = SMALL | {"actors.inference": "central", "eval.processes": 2, "eval.period_steps": 1_000}
+    settings |= {"supervision.hang_seconds": 6, "guide.policy": toy("always_left"), "guide.steps": 1_000}
+    words = ["train", "--env", toy("Signpost"), "--steps", FOR_EVER, "--actors", 2, "--out", out]
+    with Command(out, *words, *flags(settings)) as command:
+        now = first = command.until(lambda now: now["eval_return"] == 10 and pid_of(now, "actor", 1))
+        assert_on_loopback(command.survivors())
+        for role, loaded in (("inference", True), ("actor", False)) if sys.platform == "linux" else ():
+            files = [each.path for each in psutil.Process(pid_of(now, role)).memory_maps()]
+            assert any("tensorflow" in file for file in files) == loaded
+            assert any(file.startswith("/dev/shm/raybow") for file in files)
+        assert len(psutil.Process(pid_of(now, "evaluator")).children()) == 2
+
+        for harm in (signal.SIGKILL, signal.SIGSTOP):
+            os.kill(victim := pid_of(now, "inference"), harm)
+            back = command.until(lambda new, old=victim: pid_of(new, "inference") not in (None, old))
+            now = command.until(lambda new, old=back: new["updates"] > old["updates"] + 1_100)
+        assert now["train_return"] > 8
+        assert [pid_of(now, "actor", n) for n in (0, 1)] == [pid_of(first, "actor", n) for n in (0, 1)]
+        command.signal_group(signal.SIGINT)
+        assert command.end() == 130
+        assert not command.survivors()
+    assert status(out)["restarts"] == 2
+    assert "The inference worker (pid" in command.output
 
 
 def test_a_crash_loop_ends_the_run_with_its_cause(tmp_path):

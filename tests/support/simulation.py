@@ -5,8 +5,9 @@ import itertools
 import random
 from collections import Counter, deque
 from concurrent.futures import Future
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
+from raybow.actors.inference.protocol import Endpoint
 from raybow.actors.protocol import (
     ActorRole,
     ActReport,
@@ -152,6 +153,12 @@ class Actor(Process):
         world, steps, shard = self.world, order.most_steps, None
         self.version = order.weights.version if order.weights else self.version
         require(self.version is not None, "an actor plays without weights")
+        if world.config.actors.central:
+            require(order.inference is not None, "an actor plays without an inference worker")
+            inference = world.processes[order.inference.port]
+            require(inference.version is not None, "the inference worker serves without weights")
+            if inference.dead or inference.hung:
+                return ActReport(0, self.done, {}, [], [], self.version, 0.0, 0.0)
         self.done += order.chunks
         if self.shards:
             shard = list(self.shards)[(self.id.number + self.done) % len(self.shards)]
@@ -164,6 +171,18 @@ class Actor(Process):
 
     def snapshot(self):
         return self.done
+
+
+class Inference(Process):
+    version = None
+
+    def listen(self, host):
+        return Endpoint(host, self.pid, b"")
+
+    def follow(self, weights, past):
+        if not weights.owner.dead:
+            self.version = weights.version
+        return self.version is not None
 
 
 class Shard(Process):
@@ -308,7 +327,13 @@ class World:
     """The backend and the run directory of one simulated run. Its counts are of the answers really given."""
 
     inline = False
-    PROCESSES = {"actor": Actor, "replay": Shard, "learner": Learner, "evaluator": Evaluator}  # noqa: RUF012
+    PROCESSES: ClassVar = {
+        "actor": Actor,
+        "replay": Shard,
+        "learner": Learner,
+        "evaluator": Evaluator,
+        "inference": Inference,
+    }
 
     def __init__(self, config, seed=0, *, cluster=False, most_seconds=2_000):
         self.config, self.cluster = config, cluster

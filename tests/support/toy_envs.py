@@ -129,6 +129,10 @@ class Signpost(gymnasium.Env):
         return self.SIGNS[self.time], reward, self.time == 10, False, {}
 
 
+def always_left(observation):
+    return 0
+
+
 class Spy(Signpost):
     """Leaves files in `folder` that say what happened to it, and obeys files that tell it to misbehave."""
 

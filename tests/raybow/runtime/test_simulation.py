@@ -9,6 +9,7 @@ from raybow.replay.limiter import RateLimiter
 from raybow.runtime.flow.actors import ActorPool
 from raybow.runtime.flow.control import FlowControl
 from raybow.runtime.flow.evaluations import Evaluations
+from raybow.runtime.flow.inference import InferenceState
 from raybow.runtime.supervision.supervisor import Supervisor
 from simulation import Violation, World, require
 from toolbox import config
@@ -26,6 +27,7 @@ class Chaos(World):
         settings = config(
             steps=self.chunk * (2 * count + rng.randint(15, 40)) + rng.randrange(3),
             actors__count=count,
+            actors__inference="central" if seed % 2 else "local",
             actors__envs_per_actor=self.chunk,
             actors__chunk_steps=1,
             agent__batch_size=max(1, round(self.chunk * self.ratio * rng.choice([0.7, 1, 3]))),
@@ -60,6 +62,8 @@ class Chaos(World):
                 process.waiting["act"] <= self.orders_each, "bounded queues: an actor has too many orders"
             )
             self.check_the_lead(process, args[0].most_steps)
+        elif method == "follow":
+            require(process.waiting["follow"] == 1, "bounded queues: weights pile up")
         elif method == "learn":
             require(process.waiting["learn"] <= 2, "bounded queues: the learner has too many orders")
             if not (self.lost["learner"] and self.env_steps == self.config.steps):  # Then it catches up.
@@ -101,7 +105,7 @@ class Chaos(World):
         self.ordered_steps += steps
 
     def harm(self):
-        role = self.rng.choice(["actor", "actor", "learner", "replay", "evaluator"])
+        role = self.rng.choice(["actor", "actor", "learner", "replay", "evaluator", "inference", "inference"])
         victims = [p for p in self.live.values() if p.id.role == role and not p.dead]
         if not victims:
             return
@@ -152,6 +156,8 @@ class Chaos(World):
         require(stored["env_steps"] == steps, "no lost order: the last checkpoint is old")
         require(counters.restarts == self.lost.total(), "a restart was not counted")
         require(self.driver.status()["final"], "no lost order: the best policy was not scored")
+        if self.config.actors.central and not self.harmed and self.sampled > 2 * self.slack():
+            require(self.process("inference").version[1] > 0, "stale weights: inference never followed")
         require(not self.live, "a worker is left behind")
         return self
 
@@ -163,9 +169,9 @@ def play(seed, actors=None):
         pytest.fail(f"Schedule {seed} breaks an invariant. {violation}")
 
 
-def test_a_thousand_schedules_keep_the_invariants():
+def test_over_a_thousand_schedules_keep_the_invariants():
     harmed, lost = Counter(), Counter()
-    for seed in range(1_000):
+    for seed in range(1_200):
         world = play(seed)
         harmed += world.harmed
         lost += world.lost
@@ -208,6 +214,8 @@ def forget_a_lost_actors_steps(self, number, remove=ActorPool.remove):
         (ActorPool, "remove", forget_a_lost_actors_steps, "progress"),
         (FlowControl, "learner_lost", lambda self: None, "progress"),
         (Evaluations, "evaluator_lost", lambda self: None, "progress"),
+        (InferenceState, "used", lambda self: None, "stale weights"),
+        (InferenceState, "is_up", True, "inference worker"),
         (Supervisor, "hear_heartbeats", lambda self: None, "slow is not hung"),
     ],
 )

@@ -37,6 +37,14 @@ def test_the_learner_takes_the_gpu_the_shards_stay_near_and_the_actors_spread():
     assert len(actors) == 14
 
 
+def test_inference_and_the_evaluator_share_the_learners_gpu():
+    nodes = [node("head", 8), node("gpu", 2, GPU=1)]
+    roles = ("learner", "inference", "evaluator")
+    placement = Placement(config(actors__inference="central"), GB, cluster=True, on_gpu=roles)
+    assert [place(placement, nodes, role) for role in roles] == [["gpu"]] * 3
+    assert placement.held(nodes[1])["GPU"] == pytest.approx(0.9999)
+
+
 def test_a_shard_waits_until_the_learners_node_has_answered():
     nodes = [node("head", 2, memory=50), node("gpu", 8, GPU=1)]
     placement = Placement(config(), GB, cluster=True)
