@@ -76,9 +76,9 @@ def raybow_arguments(name: str) -> str:
     return " --set ".join([f"{name} --steps 1e9", *raybow_settings(name)])
 
 
-def stand_alone_rates(name: str) -> list[float]:
+def stand_alone_rate(name: str) -> float:
     command = [sys.executable, PEERS.with_name("update_rate.py"), name, *raybow_settings(name)]
-    return [float(line.split()[0]) for line in subprocess.check_output(command).splitlines()[-2:]]
+    return float(subprocess.check_output(command).splitlines()[-1].split()[0])
 
 
 def measure(process: subprocess.Popen, started: float, latest: Callable[[], tuple[float, int]]) -> Result:
@@ -145,7 +145,7 @@ def training(name: str, repeats: int, venvs: Path) -> None:
     results: dict[str, list[Result]] = defaultdict(list)
     alone = []
     for seed in range(repeats):
-        alone.append(stand_alone_rates(name))
+        alone.append(stand_alone_rate(name))
         for variant, precision in variants.items():
             results[variant].append(on_ray(name, f"--seed {seed} --set learner.precision={precision}"))
         for peer in TRAINING_PEERS:
@@ -158,9 +158,8 @@ def training(name: str, repeats: int, venvs: Path) -> None:
             f"{name}, {contestant}: {spread(rates[contestant])} updates/s, "
             f"the first after {spread(firsts)} s, {max(peaks):.2f} GB"
         )
-    for way, solo in zip(("in turn", "side by side"), np.transpose(alone), strict=True):
-        shares = spread(100 * rates["raybow"] / solo, 0)
-        print(f"{name}, alone and {way}: {spread(solo)} updates/s; on Ray {shares}% of it")
+    shares = spread(100 * rates["raybow"] / np.array(alone), 0)
+    print(f"{name}, alone: {spread(np.array(alone))} updates/s; on Ray {shares}% of it")
     faster = np.max([rates[peer] for peer in TRAINING_PEERS], axis=0)
     for variant in variants:
         print(f"{name}, {variant}: {spread(rates[variant] / faster, 2)} times the faster peer", flush=True)

@@ -67,11 +67,12 @@ def samples() -> None:
     source = BatchSource(plan.config, BlockRunner(plan.config, Network(plan.architecture)), 0, prefetch=True)
     with (
         tempfile.TemporaryDirectory() as logs,
-        ray_session(None, Path(logs), object_store_bytes=2**30, workers=2),
+        ray_session(None, Path(logs), object_store_bytes=2**30, workers=3),
     ):
         from raybow.runtime.ray.backend import RayBackend
 
         backend = RayBackend(plan, print, cluster=False)
+        backend.spawn(WorkerId("learner", 0, 0))  # It is never started, but shards wait for its place.
         shards = {number: backend.spawn(WorkerId("replay", number, 0)) for number in range(2)}
         for shard in shards.values():
             shard.call(Host.start)
@@ -143,12 +144,11 @@ def driver() -> None:
 
 
 def vector() -> None:
-    from runs import train
-    from waiting_envs import steady_rate
+    from runs import steady_rate, train
 
     sizes = "--set replay.capacity=1e7 --set replay.min_size=1e7"
     with train(f"--env {Path(__file__).absolute()}:cartpoles --steps 1e9 {sizes}") as run:
-        print(f"{steady_rate(run.status, 4, 'inserted'):,.0f} steps/s")
+        print(f"{steady_rate(run.status, 'inserted'):,.0f} steps/s")
 
 
 def main() -> None:

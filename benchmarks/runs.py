@@ -6,10 +6,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import psutil
 
 Row = dict[str, Any]
@@ -69,6 +70,19 @@ def memory(process: subprocess.Popen) -> int:
         with contextlib.suppress(psutil.Error):
             total += member.memory_full_info().pss
     return total
+
+
+def steady_rate(status: Callable[[], Row], counter: str = "updates", seconds: int = 10) -> float:
+    """The slope of the steps over time, once all workers are up and that counter has begun to count."""
+    while not status().get(counter) or "to start" in status()["waiting"]:
+        time.sleep(0.2)
+    time.sleep(2)
+    points = set()
+    for _ in range(5 * seconds):
+        now = status()
+        points.add((now["seconds"], now["env_steps"]))
+        time.sleep(0.2)
+    return np.polyfit(*np.array(list(points)).T, 1)[0]
 
 
 @contextlib.contextmanager

@@ -9,17 +9,16 @@ import json
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import gymnasium
 import numpy as np
+from runs import steady_rate, train
 
 ENV = f"--env {Path(__file__).absolute()}:Waiting --set eval.max_episode_steps=100"
 # So little learning that two cores are enough for it and for 32 actors.
 LIGHT = f"{ENV} --steps 1e9 --set replay.min_size=100 --set replay.samples_per_insert=4"
 LIGHT += " --set eval.period_steps=1e9"
-MEASURED_SECONDS = 10
 
 
 class Waiting(gymnasium.Env):
@@ -40,34 +39,17 @@ class Waiting(gymnasium.Env):
         return self._states[self._time], reward, False, self._time == 200, {}
 
 
-def steady_rate(status: Callable[[], dict], workers: int, counter: str = "updates") -> float:
-    """The slope of the steps over time, once all workers are up and that counter has begun to count."""
-    while sum(worker["ready"] for worker in status()["workers"]) < workers or not status()[counter]:
-        time.sleep(0.2)
-    time.sleep(2)
-    points = set()
-    for _ in range(5 * MEASURED_SECONDS):
-        now = status()
-        points.add((now["seconds"], now["env_steps"]))
-        time.sleep(0.2)
-    return np.polyfit(*np.array(list(points)).T, 1)[0]
-
-
 def batch() -> None:
-    from runs import train
-
     for actors in (1, 2):
         with train(f"{ENV} --steps 1e9 --actors {actors} --set actors.envs_per_actor={32 // actors}") as run:
-            print(f"{actors} actor(s): {steady_rate(run.status, actors + 3):,.0f} steps/s")
+            print(f"{actors} actor(s): {steady_rate(run.status):,.0f} steps/s")
 
 
 def scaling() -> None:
-    from runs import train
-
     rates = {}
     for actors in (1, 16, 32):
         with train(f"{LIGHT} --actors {actors} --set actors.envs_per_actor=1") as run:
-            rates[actors] = steady_rate(run.status, actors + 3)
+            rates[actors] = steady_rate(run.status)
         print(f"{actors}: {rates[actors]:,.1f} steps/s, {rates[actors] / actors / rates[1]:.1%} of linear")
 
 
@@ -91,7 +73,7 @@ def delay() -> None:
             def status(file: Path = head.home / "run/status.json") -> dict:
                 return json.loads(file.read_text()) if file.exists() else {"workers": []}
 
-            rates[seconds] = steady_rate(status, 7)
+            rates[seconds] = steady_rate(status)
             distant = sum(w["role"] == "actor" and w["address"] == far.address for w in status()["workers"])
         print(f"{seconds * 1e3:g} ms each way, {distant} distant actors: {rates[seconds]:,.1f} steps/s")
     print(f"{rates[0.005] / rates[0]:.1%} is kept")

@@ -33,12 +33,14 @@ def decide(
     memory: tf.Tensor | None,
     noise: tf.Tensor | None = None,
     forced: tf.Tensor | None = None,
+    *,
+    fuse: bool = False,
 ) -> Decision:
     history, size = None, network.architecture.memory
     if memory is not None:
         previous = tf.cast(memory[:, size:], tf.int32) - 1
         history = History(memory[:, :size], previous[:, :1] < 0, previous[:, None])
-    outputs = network.with_noise(noise)(stacks, history)
+    outputs = network.with_noise(noise, fuse=fuse)(stacks, history)
     choice = network.readout.choose(outputs.head, mask, forced)
     if memory is not None:
         numbers = tf.reshape(choice.actions, [-1, memory.shape[1] - size])
@@ -84,7 +86,8 @@ class BatchPolicy:
         )
 
         def traced(stacks: Stacks, mask: list, memory: list, exploration: tuple) -> Decision:
-            return decide(network, stacks, next(iter(mask), None), next(iter(memory), None), *exploration)
+            optional = next(iter(mask), None), next(iter(memory), None)
+            return decide(network, stacks, *optional, *exploration, fuse=True)
 
         self._decide = network.trace(traced, *signature)
         self._decide(*tf.nest.map_structure(lambda each: np.zeros(each.shape, each.dtype.name), signature))

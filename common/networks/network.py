@@ -112,13 +112,14 @@ class Network:
         picks = rng.integers(2**64, size=-(-count // 4), dtype=np.uint64).view(np.uint16)  # four at a time
         return _NOISE.take(picks[:count] & (len(_NOISE) - 1), mode="wrap").reshape(*shape, self.noise_size)
 
-    def with_noise(self, noise: tf.Tensor | None) -> Callable[..., Outputs]:
+    def with_noise(self, noise: tf.Tensor | None, *, fuse: bool = False) -> Callable[..., Outputs]:
         """The function from observations to outputs, under one draw of the noise.
 
         With memory it also takes their `History`, and the observations are its sequences one after the other.
+        With `fuse`, XLA prepares the inputs even of a torso that it does not compile.
         """
-        top = self.top(noise)
-        return lambda observations, history=None: top(self.torso(self.prepare(observations)), history)
+        top, prepare = self.top(noise), self.fused(self.prepare) if fuse else self.prepare
+        return lambda observations, history=None: top(self.torso(prepare(observations)), history)
 
     def prepare(self, observations: Stacks) -> dict[str, tf.Tensor]:
         """The torso's inputs."""

@@ -65,6 +65,7 @@ class Sizing:
         self._choose_inference(machine)
         if not self._plan.maker.is_remote:
             self._choose_actors(machine)
+        self._share_out_finds()
         self._choose_shards()
         self._choose_evaluation(machine)
         return self._with_note(self._summary(machine))
@@ -194,6 +195,12 @@ class Sizing:
         if self._plan.mostly_waits:  # Their instances are chosen, and more actors would only add to them.
             return self._actors
         return max(1, min(wanted, max(self._cores, _MOST_WAITING_PROCESSES * self._waits)))
+
+    def _share_out_finds(self) -> None:
+        """Each shift retires its scouts by its own finds. All together need no more than one would."""
+        exploration, shifts = self._plan.config.exploration, self._actors * len(self._plan.shift_sizes)
+        if exploration.scout_share and shifts > 1:
+            self._set(exploration__scout_finds=math.ceil(exploration.scout_finds / shifts))
 
     def _choose_shards(self) -> None:
         config, model = self._plan.config, self._model
