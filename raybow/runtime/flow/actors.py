@@ -9,6 +9,8 @@ from raybow.common.messages import SharedWeights
 # The driver's work is by the order, so an order is to last the longer, the more actors there are.
 _ORDERS_PER_SECOND = 200
 _LONGEST_ORDER_SECONDS = 5.0
+# An order that ends before its chunk does brings only counts, so slow actors answer more seldom still.
+_UNFINISHED_PER_SECOND, _LONGEST_UNFINISHED_SECONDS = 16, 2.0
 
 
 @dataclass(eq=False)
@@ -36,7 +38,8 @@ class ActorPool:
     @property
     def order_seconds(self) -> float:
         """The time after which an actor answers an order, finished or not."""
-        return max(ORDER_SECONDS, self._lease_seconds)
+        unfinished = min(len(self.states) / _UNFINISHED_PER_SECOND, _LONGEST_UNFINISHED_SECONDS)
+        return max(ORDER_SECONDS, self._lease_seconds, unfinished)
 
     def add(self, number: int, chunks: int) -> None:
         self.states[number] = actor = ActorState(number, chunks)
