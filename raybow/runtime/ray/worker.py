@@ -2,7 +2,6 @@
 
 import functools
 import os
-import sys
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -127,7 +126,5 @@ class RayWorker:
             os.nice(4)  # Training comes first, but evaluation must not starve on a crowded machine.
         if worker_id.role != "actor" or not plan.config.actors.central:
             import_tensorflow_aloud()
-        elif sys.platform == "linux":  # Or each answer would wake an actor that takes the server's core.
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         self._beat_seconds = min(self._beat_seconds, plan.config.supervision.hang_seconds / 10)
         return Host(plan, worker_id, functools.partial(share, plan), inline=False)
