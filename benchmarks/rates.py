@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/rates.py [PRESET] [--env ENV] [--set KEY=VALUE ...] [--free]
 
-With --free, inference is central, the network looks at one number, and nothing is learnt.
+With --free, inference is central, its network costs nothing, and nothing is learnt. That is for Atari.
 """
 
 import argparse
@@ -18,6 +18,7 @@ import psutil
 from runs import steady_rate, train
 
 from raybow import api
+from raybow.actors.inference.slot import Request
 from raybow.actors.sources.envs.make import make_batch
 from raybow.settings import yaml_text
 from raybow.settings.machine import Machine
@@ -26,18 +27,25 @@ from raybow.settings.plan import Plan
 SECONDS = 10
 FREE = {
     "actors.inference": "central",
-    "network.torso": f"{Path(__file__).absolute()}:one_number",
+    "network.torso": f"{Path(__file__).absolute()}:no_network",
     "network.hidden": [1],
     "replay.capacity": 1_000_000,
     "replay.min_size": 1_000_000,
 }
 
 
-def one_number(shape: tuple[int, ...]) -> Any:
+def no_network(shape: tuple[int, ...]) -> Any:
+    """A torso that also makes the inference worker answer at random, without calling it."""
     import keras
 
-    layers = keras.layers.Reshape([-1, 1]), keras.layers.Cropping1D((0, int(np.prod(shape)) - 1))
-    return keras.Sequential([keras.Input(shape), *layers])
+    from raybow.actors.inference.network import NetworkDecider
+
+    def decide(_: Any, request: Request) -> tuple:
+        actions = np.where(request.forced < 0, rng.random(request.legal.shape).argmax(axis=1), request.forced)
+        return actions, request.forced >= 0, request.memory
+
+    rng, NetworkDecider.decide = np.random.default_rng(0), decide
+    return keras.Sequential([keras.Input(shape), keras.layers.Flatten()])
 
 
 def simulators(plan: Plan) -> float:
@@ -49,6 +57,11 @@ def simulators(plan: Plan) -> float:
             steps = envs.step(masks.random(rng, steps.legal(masks)))
             played += np.count_nonzero(steps.moved)
         return played / (time.monotonic() - started)
+
+
+def all_simulators(plan: Plan) -> float:
+    with multiprocessing.get_context("spawn").Pool(actors := plan.config.actors.count) as pool:
+        return sum(pool.map(simulators, [plan] * actors, chunksize=1))
 
 
 def main() -> None:
@@ -64,8 +77,7 @@ def main() -> None:
     config, actors, machine = plan.config, plan.config.actors.count, Machine.here()
     print(*plan.notes, sep="\n")
 
-    with multiprocessing.get_context("spawn").Pool(actors) as pool:
-        rates = {"simulators": sum(pool.map(simulators, [plan] * actors, chunksize=1))}
+    rates = {"simulators": all_simulators(plan)}
     if not given.free:
         on_gpu = machine.may_have_gpu and config.learner.gpu and machine.measure(plan, gpu=True)
         costs = on_gpu or machine.measure(plan, gpu=False)
@@ -79,6 +91,7 @@ def main() -> None:
             whole = steady_rate(run.status, "inserted" if given.free else "updates", 2 * SECONDS)
             pids = [worker["pid"] for worker in run.status()["workers"] if worker["role"] == "actor"]
             memory = max(psutil.Process(pid).memory_info().rss for pid in pids)
+    rates["simulators"] = (rates["simulators"] + all_simulators(plan)) / 2  # A machine's speed may drift.
     print(*(f"{name} alone: {rate:,.0f} steps/s" for name, rate in rates.items()), sep="\n")
     print(f"the whole system: {whole:,.0f} steps/s, {whole / min(rates.values()):.0%} of the slowest")
     print(f"an actor's resident memory: {memory / 1e6:,.0f} MB")

@@ -22,10 +22,14 @@ class StreamStates:
     def advance(self, turns: Turns) -> State:
         """Takes the new frames in, and gives the state from which each row is to act."""
         at, steps = turns.streams, turns.steps
-        first, before = steps.first, {name: stacks[at] for name, stacks in self._stacks.items()}
+        first, all_streams = steps.first, len(at) == len(self._memory)  # Then two copies can be saved.
+        before = self._stacks if all_streams else {name: x[at] for name, x in self._stacks.items()}
         stacks = stacked(self._names, self._depth, steps.observation, first, before)
         for name, kept in self._stacks.items():
-            kept[at] = stacks[name]
+            if all_streams:
+                self._stacks[name] = stacks[name]
+            else:
+                kept[at] = stacks[name]
         return State(stacks, forgotten(self._memory[at], first) if self._memory.size else self._no_memory)
 
     def remember(self, turns: Turns, memory: np.ndarray) -> None:
