@@ -53,6 +53,7 @@ PIXELS_ON_A_GPU: Settings = {
     "agent.target_period_updates": 500,
     "agent.average_updates": 250,
     "exploration.decay_steps": 200_000,
+    "exploration.scout_share": 0.0,
     "replay.capacity": 1_000_000,
     "replay.min_size": 40_000,
     "replay.samples_per_insert": 4.0,

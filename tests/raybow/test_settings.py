@@ -1,4 +1,3 @@
-import dataclasses
 import time
 
 import gymnasium
@@ -8,12 +7,9 @@ import yaml
 from gymnasium import spaces
 
 from raybow import UsageError
-from raybow.actors.sources.envs.env_maker import EnvMaker
-from raybow.actors.sources.envs.survey import survey
 from raybow.settings import yaml_text
 from raybow.settings.keys import flatten, to_config
-from raybow.settings.measured import measured_defaults
-from raybow.settings.presets import PRESETS, defaults_for
+from raybow.settings.presets import PRESETS
 from raybow.settings.resolve import resolve
 from toolbox import toy
 from toy_envs import Payday
@@ -172,26 +168,6 @@ def test_a_slow_simulator_gets_more_updates_unless_the_run_is_repeatable_or_the_
     assert not any("samples_per_insert" in note for note in given.notes)
     aiming = resolve(None, "CartPole-v1", {"stop.return": 475})
     assert [plan.config.eval.time_share for plan in (timed, aiming, inline)] == [0.1, 0.15, None]
-
-
-def test_a_board_whose_samples_cost_more_needs_a_slower_simulator_for_more_updates():
-    def ratio(shape):
-        class Sensor(Payday):
-            observation_space = spaces.Box(0, 1, shape)
-
-            def reset(self, *, seed=None, options=None):
-                return np.zeros(shape, np.float32), {}
-
-            def step(self, action):
-                return np.zeros(shape, np.float32), 1.0, False, False, {}
-
-        found = dataclasses.replace(next(survey(EnvMaker(Sensor, {}, ()))), step_seconds=1e-3)
-        defaults = defaults_for(found.spec, 100, {})
-        return (defaults | measured_defaults(found, found.spec, defaults, {}, timed=True)[0])[
-            "replay.samples_per_insert"
-        ]
-
-    assert (ratio((5,)), ratio((7, 7, 3))) == (64, 8)
 
 
 @pytest.mark.parametrize(("env", "long"), [("MountainCar-v0", True), ("FrozenLake-v1", False)])

@@ -39,6 +39,7 @@ SMALL = {
     "replay.min_size": 200,
     "replay.capacity": 10_000,
     "exploration.decay_steps": 1_000,
+    "actors.count": 1,
     "actors.envs_per_actor": 8,
     "eval.episodes": 4,
 }
