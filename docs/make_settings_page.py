@@ -6,7 +6,7 @@ from typing import Any
 from raybow.settings import presets
 from raybow.settings.keys import FIELDS, value_of
 
-IMAGE_LAYERS = {"grids": presets.GRIDS, "pixels": presets.PIXELS}
+IMAGE_LAYERS = {"grids": presets.GRIDS, "pixels": presets.PIXELS, "pixels on a GPU": presets.PIXELS_ON_A_GPU}
 _BASES = {"apex": "atari", "r2d2": "apex", "btr": "atari"}
 MEASURED_LAYERS = {
     "vectors": presets.VECTORS,

@@ -1,5 +1,6 @@
 """Runs a function in a new Python process, which has a pipe to this one and ends with it."""
 
+import contextlib
 import importlib
 import os
 import signal
@@ -10,6 +11,8 @@ import time
 from collections.abc import Callable
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
+
+import psutil
 
 # The import path comes first, since raybow itself may be found only through it.
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[5:]; from {__name__} import _run; _run(*sys.argv[1:5])"
@@ -61,6 +64,15 @@ def count_as_ours(seconds: float) -> None:
 
 def processor_seconds() -> float:
     return time.process_time() + _childrens_seconds
+
+
+def descendants_seconds() -> float:
+    """The processor time of all living processes below this one."""
+    seconds = 0.0
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            seconds += sum(process.cpu_times()[:2])
+    return seconds
 
 
 def _run(module: str, name: str, *descriptors: str) -> None:

@@ -51,7 +51,9 @@ class Plan(NamedTuple):
         """Those that share the learner's GPU, if it has one. Large images are slow to evaluate on a core."""
         if not self.config.actors.central:
             return ("learner",)
-        return "learner", "inference", *["evaluator"] * self.architecture.large_convolutions
+        # What a simulator needs may not be on the GPU's node.
+        evaluator = self.architecture.large_convolutions and not self.config.actors.resources
+        return "learner", "inference", *["evaluator"] * evaluator
 
     @property
     def sides(self) -> int:

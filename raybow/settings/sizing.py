@@ -80,7 +80,7 @@ class Sizing:
     @property
     def _model(self) -> Throughput:
         found = self._found
-        step = found.step_seconds or 0.0
+        step = found.step_seconds or 1e-9
         busy = found.step_processor_seconds if self._waits else step
         return Throughput(self._plan, self._costs, self._cores, step, min(step, busy), found.most_at_once)
 
@@ -126,7 +126,7 @@ class Sizing:
     def _choose_instances(self, machine: Machine) -> None:
         """A simulator that waits gets as many as keep the learner busy at twice its usual ratio."""
         config, model = self._plan.config, self._model
-        if not self._plan.mostly_waits:
+        if not (self._plan.mostly_waits and self._found.waits_side_by_side):
             return
         self._set(actors__concurrent=True)
         if self._can_split:
@@ -176,7 +176,7 @@ class Sizing:
             return
         actors = self._actors if "actors.count" in self._fixed else self._wanted_actors()
         # Each of so many wakes with cold caches, which costs a network more than a socket.
-        crowded = actors > 2 * machine.cores or actors > max(1, self._fitting_actors(machine))
+        crowded = actors > 2 * machine.cores or actors > self._fitting_actors(machine) > 1
         faster = costs.on_gpu and 2 * costs.central_step < costs.local_step > model.actor_seconds / 5
         keeps_up = costs.central_step * model.steps(actors) * _HEADROOM < 1
         self._set(actors__inference="central" if faster or (crowded and keeps_up) else "local")
@@ -194,7 +194,10 @@ class Sizing:
         wanted = math.ceil(_HEADROOM * model.most_steps / model.steps_of_actors(1) - 0.4)
         if self._plan.mostly_waits:  # Their instances are chosen, and more actors would only add to them.
             return self._actors
-        return max(1, min(wanted, max(self._cores, _MOST_WAITING_PROCESSES * self._waits)))
+        cores_each = max(1, self._found.step_processor_seconds / model.step_seconds)  # as with subprocesses
+        return max(
+            1, min(wanted, max(round(self._cores / cores_each), _MOST_WAITING_PROCESSES * self._waits))
+        )
 
     def _share_out_finds(self) -> None:
         """Each shift retires its scouts by its own finds. All together need no more than one would."""

@@ -94,7 +94,9 @@ def test_a_dry_run_prints_the_config_and_imports_neither_tensorflow_nor_ray(rayb
     config = yaml.safe_load(fresh.stdout)
     assert (config["steps"], config["actors"]["count"], config["network"]["hidden"]) == (10_000, 3, [8, 4])
     assert not {"tensorflow", "ray"} & set(fresh.stderr.split())
-    assert raybow_command(*words) == (0, fresh.stdout)
+    code, output = raybow_command(*words)
+    assert (code, output[: len(fresh.stdout)]) == (0, fresh.stdout)
+    assert "the run will take about" in fresh.stderr
     assert not list(tmp_path.iterdir())
 
 

@@ -136,6 +136,7 @@ def test_the_run_outlives_each_worker_and_ctrl_c_loses_nothing(tmp_path):
     assert len(metrics(moved, "warmup")) == 1
 
 
+@pytest.mark.learning
 def test_actors_without_tensorflow_learn_through_an_inference_worker_that_dies_and_hangs(tmp_path):
     out = tmp_path / "run"
     settings = SMALL | {"actors.inference": "central", "eval.processes": 2, "eval.period_steps": 1_000}

@@ -95,6 +95,10 @@ def test_one_that_waits_and_needs_a_process_of_its_own_gets_many_small_actors(si
     assert run["plan"].evaluated_instances == run["plan"].evaluating_processes == 16
 
 
+def test_a_simulator_that_uses_several_cores_itself_gets_fewer_actors(sized):
+    assert sized(MadeUp(16, 64 * GB), 0.01, step_processor_seconds=0.04)["actors.count"] == 4
+
+
 def test_memory_limits_the_actors_and_the_replay(sized):
     roomy, tight = (sized(MadeUp(64, size * GB), 0.01, process_bytes=GB) for size in (512, 12))
     assert (roomy["actors.count"], tight["actors.count"], tight["eval.processes"]) == (64, 6, 1)

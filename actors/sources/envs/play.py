@@ -27,6 +27,7 @@ from raybow.common.specs.action_masks import NO_ENTRY, BadMask, JointMask, MaskF
 from raybow.common.specs.env_spec import MASK, EnvSpec, holds
 from raybow.common.specs.game import own_mask
 from raybow.common.utils import seeding
+from raybow.common.utils.children import descendants_seconds
 
 _SLOW_START_SECONDS, _LEAST_WAIT_SECONDS, _IDLE_SHARE = 1.0, 0.005, 0.05
 _STEPS_INSPECTED = 400
@@ -83,6 +84,7 @@ class RandomPlay:
         self.rewards: set[float] = set()
         """The different rewards that the first stream has had."""
         self.step_seconds: list[float] = []
+        self._descendants_seconds = 0.0  # at the first step
         self.shrinkage: dict[str, list[float]] = {entry.name: [] for entry in self.declared.inputs}
         """Of the first stream's frames, the share of their size that they keep under compression."""
         self._lengths = np.zeros(self.simulator.size, int)
@@ -109,8 +111,9 @@ class RandomPlay:
 
     @property
     def processor_share(self) -> float:
-        """Of that time."""
-        return float(self._spent[1, 1] / max(self._spent[1, 0], 1e-9))
+        """The cores that were busy in that time, in this process and in those that it has started."""
+        elsewhere = max(0.0, descendants_seconds() - self._descendants_seconds)
+        return float((self._spent[1, 1] + elsewhere) / max(self._spent[1, 0], 1e-9))
 
     @property
     def picklable(self) -> bool:
@@ -166,6 +169,8 @@ class RandomPlay:
             return None
         if not self._started and self._took_a_named_mask():
             return self.advance()
+        if not self.trace:
+            self._descendants_seconds = descendants_seconds()
         self._note(self.steps)
         if self.watch:
             seen = b"".join(self.trace[-1][repr(name)] for name in self.steps.observation)

@@ -61,7 +61,7 @@ class Survey:
     step_seconds: float | None
     """The time of one stream's step. It is the median, which leaves out resets and warming up."""
     step_processor_seconds: float
-    """The part of that time in which this process computes."""
+    """What such a step takes of the cores, with the simulator's threads and subprocesses."""
     process_bytes: int
     """The memory of a process with one instance."""
     picklable: bool

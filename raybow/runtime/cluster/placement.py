@@ -53,7 +53,7 @@ class Placement:
             gpu, share = self._config.learner.gpu, self._config.learner.gpu_share / len(self._on_gpu)
             found = any(node.total.get("GPU") and not (node.refused or node.apple_gpu) for node in nodes)
             share = math.floor(share * _GPU_PARTS + _ROUNDING) / _GPU_PARTS
-            needs["GPU"] = max(needs.get("GPU", 0), (found if gpu == "auto" else gpu) * share)
+            needs["GPU"] = (found if gpu == "auto" else gpu) * share
         return {name: n for name, n in needs.items() if n and (self._cluster or name == "GPU")}
 
     def choose(self, role: Role, nodes: list[Node]) -> Node | None:

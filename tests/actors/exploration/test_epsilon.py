@@ -34,7 +34,7 @@ def turns(rows, first, legal):
 def test_the_environments_of_all_actors_make_the_apex_ladder_also_when_one_joins(end, noisy):
     schedules = Schedule(None, 0, 1), Schedule(None, 1, 2)
     ladders = [Ladder(exploring(noisy, epsilon_end=end, decay_steps=0), each, 4) for each in schedules]
-    schedules[0].actors = 2
+    schedules[0].shifts = 2
     rungs = np.concatenate([ladder.epsilons() for ladder in ladders])
     np.testing.assert_allclose(sorted(rungs, reverse=True), 0.4 ** np.arange(1, 9))
 

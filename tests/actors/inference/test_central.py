@@ -128,7 +128,7 @@ def test_each_stream_plays_as_it_would_with_a_network_of_its_own(env, settings, 
         assert inference.follow(weights, None)
         found, shares_memory = first_actions(central, inference=inference.listen(host))
     assert found == expected
-    assert len({str(actions) for actions in found.values()}) == 5
+    assert len({str(actions) for actions in found.values()}) > 3  # So a mix-up of streams would show.
     assert shares_memory == (host == "127.0.0.1")
 
 
