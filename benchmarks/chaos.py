@@ -14,7 +14,7 @@ from statistics import fmean
 
 from runs import Row, family, train
 
-RECIPE = "minatar --env MinAtar/Breakout-v0 --set replay.compress=true"
+RECIPE = "minatar --env MinAtar/Breakout-v0 --set replay.compress=true --set actors.inference=central"
 PERIOD_SECONDS, KILLS = 20, 30
 
 

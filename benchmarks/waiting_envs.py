@@ -1,6 +1,6 @@
-"""Steps per second of whole runs on environments that only wait, 20 ms a step.
+"""Steps per second of whole runs on environments that only wait, 20 ms a step, or that compute for 10 ms.
 
-Usage: python benchmarks/waiting_envs.py batch     32 environments, in one actor and in two
+Usage: python benchmarks/waiting_envs.py sized     both kinds with no flags, and with one actor of 16
        python benchmarks/waiting_envs.py scaling   1 to 32 actors, with one environment each
        python benchmarks/waiting_envs.py delay     4 actors on another host, near and 5 ms away (needs root)
 """
@@ -32,24 +32,35 @@ class Waiting(gymnasium.Env):
         self._states, self._time = self.np_random.uniform(-1, 1, (201, 4)).astype(np.float32), 0
         return self._states[0], {}
 
-    def step(self, action: int) -> tuple:
+    def pass_time(self) -> None:
         time.sleep(0.02)
+
+    def step(self, action: int) -> tuple:
+        self.pass_time()
         self._time += 1
         reward = float(action == (self._states[self._time - 1, 0] > 0))
         return self._states[self._time], reward, False, self._time == 200, {}
 
 
-def batch() -> None:
-    for actors in (1, 2):
-        with train(f"{ENV} --steps 1e9 --actors {actors} --set actors.envs_per_actor={32 // actors}") as run:
-            print(f"{actors} actor(s): {steady_rate(run.status):,.0f} steps/s")
+class Computing(Waiting):
+    def pass_time(self) -> None:
+        started = time.thread_time()
+        while time.thread_time() - started < 0.01:
+            pass
+
+
+def sized() -> None:
+    for kind in ("Computing", "Waiting"):
+        for flags in ("--actors 1 --set actors.envs_per_actor=16", ""):
+            with train(f"--env {Path(__file__).absolute()}:{kind} {flags}") as run:
+                print(f"{kind}, {flags or 'no flags'}: {steady_rate(run.status, seconds=40):,.0f} steps/s")
 
 
 def scaling() -> None:
     rates = {}
     for actors in (1, 16, 32):
         with train(f"{LIGHT} --actors {actors} --set actors.envs_per_actor=1") as run:
-            rates[actors] = steady_rate(run.status)
+            rates[actors] = steady_rate(run.status, seconds=30)
         print(f"{actors}: {rates[actors]:,.1f} steps/s, {rates[actors] / actors / rates[1]:.1%} of linear")
 
 
@@ -80,4 +91,4 @@ def delay() -> None:
 
 
 if __name__ == "__main__":
-    {"batch": batch, "scaling": scaling, "delay": delay}[sys.argv[1]]()
+    {"sized": sized, "scaling": scaling, "delay": delay}[sys.argv[1]]()

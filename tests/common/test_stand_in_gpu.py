@@ -86,3 +86,15 @@ def test_stored_policies_avoid_the_stand_in_and_leave_a_users_settings(with_stan
     assert found["returns"] == list(raybow.evaluate(tmp_path / "run", episodes=2).returns)
     assert found["bytes"] == 0
     assert found["tf32"] and found["default"].endswith("GPU:0")
+
+
+def test_the_inference_worker_takes_the_stand_in_unless_the_learner_may_not(with_stand_in):
+    found = with_stand_in("""
+        from raybow.runtime.builders import build_worker
+        from raybow.settings.resolve import resolve
+
+        settings = {"actors.inference": "central", "agent.head": "scalar", "network.layer_norm": False}
+        plans = [resolve(None, "FrozenLake-v1", settings | {"learner.gpu": gpu}) for gpu in ("auto", False)]
+        found = [build_worker(plan, ("inference", 0, 0), None, inline=True).device for plan in plans]
+    """)
+    assert found == ["GPU:0", "CPU:0"]
