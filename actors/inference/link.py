@@ -1,5 +1,6 @@
 """An actor's end of central inference."""
 
+import contextlib
 import os
 import socket
 import tempfile
@@ -83,13 +84,15 @@ class Link:
         self._socket = server = socket.create_connection(endpoint[:2], self._hang_seconds / 3)
         server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         private, shared = self._private_slot, memoryview(bytearray(1))
-        # The file has a name only until both ends have it open.
-        with tempfile.NamedTemporaryFile(prefix="raybow", dir=_MEMORY_FOLDER) as file:
+        with contextlib.ExitStack() as named:  # The file has a name only until both ends have it open.
             path = b""
             if server.getsockname()[0] == server.getpeername()[0]:
-                file.write(bytes(private.bytes))  # A full folder is then an error here, and no later crash.
-                file.flush()
-                path = os.fsencode(file.name)
+                with contextlib.suppress(OSError):  # A container has little room. The socket will do then.
+                    file = named.enter_context(
+                        tempfile.NamedTemporaryFile(prefix="raybow", dir=_MEMORY_FOLDER)
+                    )
+                    if os.write(file.fileno(), bytes(private.bytes)) == private.bytes:
+                        path = os.fsencode(file.name)
             server.sendall(endpoint.token + path.ljust(PATH_BYTES, b"\0"))
             _receive(server, shared)
             self._slot = Slot(self._architecture, private.rows, file.fileno()) if shared[0] else private

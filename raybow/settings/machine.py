@@ -1,6 +1,7 @@
 """The machine that a run is sized for, and what its networks cost there."""
 
 import contextlib
+import math
 import os
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -43,11 +44,13 @@ class Machine:
     memory: int
     """The bytes that are free."""
     may_have_gpu: bool = False
+    total_memory: float = math.inf
 
     @classmethod
     def here(cls) -> Self:
         driver = any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg")))  # The second is under WSL.
-        return cls(machine_cores(), machine_memory().available, driver)
+        memory = machine_memory()
+        return cls(machine_cores(), memory.available, driver, memory.total)
 
     def measure(self, plan: Plan, *, gpu: bool) -> Costs | None:
         """In a process of its own, which leaves nothing on the GPU.

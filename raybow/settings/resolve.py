@@ -106,12 +106,13 @@ def resolve(
         defaults, notes = defaults | measured, notes + further_notes
     if earlier:  # It may have been made under other defaults.
         defaults["agent.noisy_hidden"] = earlier.noisy_hidden
+        defaults |= {"network.torso": "btr"} if earlier.torso == "btr" and not preset else {}  # as on a GPU
         defaults |= {} if earlier.head == "scalar" else {"agent.atoms": earlier.atoms}
 
     def planned(sized: Settings) -> Plan:
         chosen = defaults | sized
         if not preset:
-            chosen |= within_memory(chosen, draft, spec, given, machine.memory if machine else math.inf)
+            chosen |= within_memory(chosen, draft, spec, given, machine.total_memory if machine else math.inf)
         config = _with_fitting_chunks(chosen, given)
         return Plan(
             config,

@@ -28,6 +28,7 @@ _MOST_INSTANCES, _MOST_THREADS, _MOST_WAITING_PROCESSES = 128, 64, 32
 _LEAST_STEPS_PER_STREAM = 2_000  # Or an instance might play too few episodes.
 # An actor's simulators should take this many times as long as its call of the network.
 _STEPS_PER_CALL, _LEAST_STREAMS = 20, 16
+_LEAST_WARM_UPS = 10  # the length of a run, in replay.min_size
 _HEADROOM = 1.2
 _BUSIEST_SHARD = 0.6
 _MOST_EVALUATING_PROCESSES, _LEAST_SECONDS_TO_SPREAD = 16, 3e-4
@@ -51,20 +52,26 @@ class Sizing:
     def for_a_cluster(self) -> Plan:
         """Its nodes are unknown, so only the ratio is chosen, as for one actor."""
         self._fixed = {*self._fixed, *_SIZED_KEYS}
-        self._choose_ratio()
+        self._choose_ratio(self._actors)
         return self._with_note("")
 
     def for_machine(self, machine: Machine) -> Plan:
         if all(key in self._fixed for key in _SIZED_KEYS):
             return self._plan
-        self._cores = machine.cores
+        self._cores, found = machine.cores, self._found
+        # A server may allow only so many instances, and so may the ports that a user has counted out.
+        counted = (
+            found.takes_index
+            and "actors.envs_per_actor" in self._fixed
+            and not (found.sharing or found.streams)
+        )
+        if counted or self._plan.maker.is_remote:
+            self._fixed = {*self._fixed, "actors.count", "eval.processes"}
         self._choose_device(machine)
-        if not self._plan.maker.is_remote:  # Its server may allow only so many.
-            self._choose_instances(machine)
-        self._choose_ratio()
+        self._choose_instances(machine)
+        self._choose_ratio(self._fitting_actors(machine, central=True))
         self._choose_inference(machine)
-        if not self._plan.maker.is_remote:
-            self._choose_actors(machine)
+        self._choose_actors(machine)
         self._share_out_finds()
         self._choose_shards()
         self._choose_evaluation(machine)
@@ -101,6 +108,10 @@ class Sizing:
         return not self._waits and self._actors >= max(2, self._cores - 1)
 
     @property
+    def _most_streams(self) -> int:
+        return max(_LEAST_STREAMS, self._plan.config.steps // _LEAST_STEPS_PER_STREAM)
+
+    @property
     def _can_split(self) -> bool:
         """Whether the number of an actor's streams is open."""
         return self._recipe and "actors.envs_per_actor" not in self._fixed
@@ -109,7 +120,7 @@ class Sizing:
         plan, on_gpu = self._plan, None
         large, wanted = plan.architecture.large_convolutions, plan.config.learner.gpu
         if machine.may_have_gpu and wanted:
-            recipe = PIXELS_ON_A_GPU if large and self._recipe and plan.config.warm_start is None else {}
+            recipe = self._recipe_for_a_gpu()
             if on_gpu := machine.measure(self._planned(recipe), gpu=True):
                 self._costs = on_gpu
                 self._set(**recipe)
@@ -123,6 +134,18 @@ class Sizing:
                 self._costs = on_cpu
                 self._set(**{"learner.gpu": False} if on_gpu else {})
 
+    def _recipe_for_a_gpu(self) -> Settings:
+        """Memory, games and a warm start keep their own settings, and so does a run that is too small."""
+        plan, config = self._plan, self._plan.config
+        same_torso = config.warm_start is None or config.network.torso == PIXELS_ON_A_GPU["network.torso"]
+        plain = self._recipe and same_torso and not (config.network.memory or plan.spec.game)
+        if plain and plan.architecture.large_convolutions:
+            with contextlib.suppress(UsageError):
+                wanted = self._planned(PIXELS_ON_A_GPU).config
+                if wanted.steps >= _LEAST_WARM_UPS * wanted.replay.min_size:
+                    return PIXELS_ON_A_GPU
+        return {}
+
     def _choose_instances(self, machine: Machine) -> None:
         """A simulator that waits gets as many as keep the learner busy at twice its usual ratio."""
         config, model = self._plan.config, self._model
@@ -132,14 +155,14 @@ class Sizing:
         if self._can_split:
             wanted = model.step_seconds / (2 * config.replay.samples_per_insert * model.learner_seconds)
             room = self._room(machine) / 2 / max(1, self._found.instance_bytes)  # The evaluator has as many.
-            most = min(_MOST_INSTANCES, config.steps / _LEAST_STEPS_PER_STREAM, model.most_at_once, room)
+            most = min(_MOST_INSTANCES, self._most_streams, model.most_at_once, room)
             instances = max(
                 config.actors.envs_per_actor, 2 ** int(math.log2(max(1, min(1.4 * wanted, most))))
             )
             self._set(actors__count=math.ceil(instances / _MOST_THREADS))
             self._set(actors__envs_per_actor=min(_MOST_THREADS, math.ceil(instances / self._actors)))
 
-    def _choose_ratio(self) -> None:
+    def _choose_ratio(self, most_actors: int) -> None:
         """A learner that is faster than its simulators spends the surplus on more samples of each step."""
         plan, model = self._plan, self._model
         if (
@@ -152,7 +175,7 @@ class Sizing:
 
         def surplus(actors: int) -> float:
             """In powers of two, so that the next run is likely to choose the same."""
-            ratio = 1 / (model.steps_of_actors(actors) * model.learner_seconds)
+            ratio = 1 / (model.steps_of_actors(max(1, min(actors, most_actors))) * model.learner_seconds)
             return min(_MOST_SAMPLES_PER_INSERT, 2.0 ** math.floor(math.log2(ratio)))
 
         batch = plan.config.agent.batch_size
@@ -176,18 +199,28 @@ class Sizing:
             return
         actors = self._actors if "actors.count" in self._fixed else self._wanted_actors()
         # Each of so many wakes with cold caches, which costs a network more than a socket.
-        crowded = actors > 2 * machine.cores or actors > self._fitting_actors(machine) > 1
+        crowded = actors > 2 * machine.cores
+        small, large = (min(actors, self._fitting_actors(machine, central=each)) for each in (True, False))
+        crowded |= small > large + 1
         faster = costs.on_gpu and 2 * costs.central_step < costs.local_step > model.actor_seconds / 5
         keeps_up = costs.central_step * model.steps(actors) * _HEADROOM < 1
         self._set(actors__inference="central" if faster or (crowded and keeps_up) else "local")
 
     def _choose_actors(self, machine: Machine) -> None:
-        actors, usual = self._wanted_actors(), self._plan.config.actors.envs_per_actor
+        config = self._plan.config
+        fitting = self._fitting_actors(machine, central=config.actors.central)
+        actors = max(1, min(self._wanted_actors(), fitting, self._most_streams))
+        usual, most_streams = config.actors.envs_per_actor, self._most_streams
         if actors > 1 and self._can_split and not self._waits and "actors.count" not in self._fixed:
             enough = _STEPS_PER_CALL * usual * self._costs.local_step / self._model.step_seconds
-            self._set(actors__envs_per_actor=min(usual, math.ceil(max(2, enough, _LEAST_STREAMS / actors))))
+            envs = min(
+                usual, math.ceil(max(2, enough, _LEAST_STREAMS / actors)), max(1, most_streams // actors)
+            )
+            self._set(actors__envs_per_actor=envs)
             self._fill_chunks()
-        self._set(actors__count=max(1, min(actors, self._fitting_actors(machine))))
+        if not self._found.streams:
+            actors = min(actors, max(1, most_streams // self._plan.config.actors.envs_per_actor))
+        self._set(actors__count=actors)
 
     def _wanted_actors(self) -> int:
         model = self._model
@@ -223,7 +256,7 @@ class Sizing:
             and not plan.mostly_waits
             and self._model.step_seconds > _LEAST_SECONDS_TO_SPREAD
         ):
-            fitting = self._fitting_actors(machine) - self._actors
+            fitting = self._fitting_actors(machine, central=plan.config.actors.central) - self._actors
             if (processes := min(self._actors, _MOST_EVALUATING_PROCESSES, fitting)) > 1:
                 self._set(eval__processes=processes)
 
@@ -235,8 +268,8 @@ class Sizing:
     def _room(self, machine: Machine) -> float:
         return _MEMORY_SHARE * machine.memory - _BASE_BYTES - self._plan.replay_bytes
 
-    def _fitting_actors(self, machine: Machine) -> int:
-        found, own = self._found, _WORKER_BYTES + _TENSORFLOW_BYTES * (not self._plan.config.actors.central)
+    def _fitting_actors(self, machine: Machine, *, central: bool) -> int:
+        found, own = self._found, _WORKER_BYTES + _TENSORFLOW_BYTES * (not central)
         each = found.process_bytes + own + found.instance_bytes * (self._plan.instances_per_actor - 1)
         return int(self._room(machine) / max(1, each))
 

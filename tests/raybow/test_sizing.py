@@ -15,7 +15,7 @@ from raybow.settings import resolve as resolving
 from raybow.settings.keys import flatten
 from raybow.settings.machine import Costs, Machine
 from raybow.settings.resolve import resolve
-from toolbox import SMALL, toy
+from toolbox import SMALL, toy, untrained_run
 from toy_envs import Screen, Signpost
 
 GB = 10**9
@@ -102,7 +102,10 @@ def test_a_simulator_that_uses_several_cores_itself_gets_fewer_actors(sized):
 def test_memory_limits_the_actors_and_the_replay(sized):
     roomy, tight = (sized(MadeUp(64, size * GB), 0.01, process_bytes=GB) for size in (512, 12))
     assert (roomy["actors.count"], tight["actors.count"], tight["eval.processes"]) == (64, 6, 1)
-    pixels = [sized(MadeUp(2, size * GB), 1e-4, env=Screen)["plan"].replay_bytes for size in (1, 64)]
+    pixels = [
+        sized(MadeUp(2, GB, total_memory=size * GB), 1e-4, env=Screen)["plan"].replay_bytes
+        for size in (1, 64)
+    ]
     assert pixels[0] < 0.4 * GB
     assert pixels[0] < pixels[1]
 
@@ -114,17 +117,44 @@ def test_a_small_network_stays_on_the_cpu_if_that_is_faster(sized, sample, wante
 
 
 def test_images_on_a_gpu_get_its_recipe_and_central_inference(sized):
-    run = sized(MadeUp(16, 64 * GB, True, LARGE_ON_A_CPU, LARGE_ON_A_GPU), 5e-4, env=Screen)
+    run = sized(MadeUp(16, 64 * GB, True, cpu=LARGE_ON_A_CPU, gpu=LARGE_ON_A_GPU), 5e-4, env=Screen)
     assert (run["actors.inference"], run["agent.batch_size"], run["network.torso"]) == ("central", 256, "btr")
     assert 4 < run["actors.count"] < 16
     assert run["learner.gpu"] == "auto"  # So it resumes on a CPU.
     assert run["plan"].roles_on_gpu == ("learner", "inference", "evaluator")
-    unusable = sized(MadeUp(16, 64 * GB, True, LARGE_ON_A_CPU), 5e-4, env=Screen)
+    unusable = sized(MadeUp(16, 64 * GB, True, cpu=LARGE_ON_A_CPU), 5e-4, env=Screen)
     assert (unusable["actors.inference"], unusable["agent.batch_size"]) == ("local", 32)
 
 
+@pytest.mark.parametrize("given", [{"network.memory": 8}, {"replay.capacity": 30_000}, {"steps": 30_000}])
+def test_the_recipe_for_a_gpu_leaves_memory_and_small_runs_alone(sized, given):
+    run = sized(MadeUp(16, 64 * GB, True, gpu=LARGE_ON_A_GPU), 5e-4, env=Screen, given=given)
+    assert (run["network.torso"], run["replay.min_size"] < 10_000) == ("auto", True)
+
+
+def test_a_warm_start_has_the_torso_that_a_gpu_gave_its_run(sized, tmp_path):
+    given = {"warm_start": str(untrained_run(tmp_path / "run", Screen, {"network.torso": "btr"}))}
+    assert sized(MadeUp(2, 16 * GB), 5e-4, env=Screen, given=given)["network.torso"] == "btr"
+
+
+def test_a_short_run_has_few_streams_so_that_their_episodes_end(sized):
+    run = sized(MadeUp(64, 512 * GB), 0.05, given={"steps": 10_000})
+    assert (run["actors.count"], run["actors.envs_per_actor"]) == (16, 1)
+
+
+def test_instances_that_the_user_has_counted_out_are_not_multiplied(sized):
+    given = {"actors.envs_per_actor": 1}
+    run = sized(MadeUp(16, 64 * GB), 1e-5, 0.05, given=given, takes_index=True, waits_side_by_side=False)
+    assert (run["actors.count"], run["eval.processes"]) == (1, 1)
+
+
+def test_a_lone_actor_on_a_full_machine_keeps_its_environments(sized):
+    run = sized(MadeUp(16, 2 * GB), 0.005)
+    assert (run["actors.count"], run["actors.envs_per_actor"], run["actors.inference"]) == (1, 16, "local")
+
+
 def test_given_keys_and_a_presets_learning_win(sized):
-    machine = MadeUp(16, 64 * GB, True, LARGE_ON_A_CPU, LARGE_ON_A_GPU)
+    machine = MadeUp(16, 64 * GB, True, cpu=LARGE_ON_A_CPU, gpu=LARGE_ON_A_GPU)
     given = {"actors.count": 3, "actors.inference": "local", "agent.batch_size": 16, "replay.shards": 5}
     assert given.items() <= sized(machine, 5e-4, env=Screen, given=given).items()
     run = sized(machine, 5e-4, env=Screen, preset="atari", given={"actors.inference": "auto"})

@@ -64,6 +64,7 @@ class Survey:
     """What such a step takes of the cores, with the simulator's threads and subprocesses."""
     process_bytes: int
     """The memory of a process with one instance."""
+    takes_index: bool
     picklable: bool
     """Its observation and its info can be sent to another process."""
     shares_generators: bool
@@ -192,6 +193,7 @@ def _findings(maker: EnvMaker, play: RandomPlay, statistics_before: dict[str, by
         step_seconds=step_seconds,
         step_processor_seconds=(step_seconds or 0) * play.processor_share,
         process_bytes=process_bytes(),
+        takes_index=maker.takes_index,
         picklable=play.picklable,
         shares_generators=play.shares_generators,
         notes=play.mask_notes(),

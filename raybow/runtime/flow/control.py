@@ -155,7 +155,9 @@ class FlowControl:
         """An order that is allowed now. From here on it counts as given."""
         order: Order | None = self.evaluations.next_order()
         if order is None and train:  # All actors meet the same earlier policy at a time.
-            turn = self._env_steps // (_CHUNKS_PER_PAST_POLICY * self._config.actors.chunk_size)
+            turn = self._env_steps // (
+                _CHUNKS_PER_PAST_POLICY * self._config.actors.chunk_size * max(1, self._ladder)
+            )
             order = self.inference.next_order(self._weights, self._past_of(turn))
         if order is None and train and self.running:
             order = self._learn() or self._act()

@@ -240,6 +240,14 @@ def test_a_caller_without_the_token_is_turned_away_and_a_silent_one_holds_up_nob
         assert play(actor, 50, inference=endpoint).steps >= 50
 
 
+def test_without_room_for_shared_memory_the_socket_carries_all(monkeypatch, tmp_path):
+    monkeypatch.setattr("raybow.actors.inference.link._MEMORY_FOLDER", tmp_path / "missing")
+    plan = resolve(None, Signpost, CENTRAL)
+    actor, _ = actor_of(plan)
+    with contextlib.closing(actor), served(plan, Always()) as (_, endpoint):
+        assert play(actor, 50, inference=endpoint).steps >= 50
+
+
 def test_both_shifts_keep_their_unsent_steps():
     plan = resolve(None, Signpost, CENTRAL)
     (actor, _), (twin, _) = actor_of(plan), actor_of(plan)
