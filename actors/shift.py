@@ -17,10 +17,12 @@ class Shift:
     loop: EnvironmentLoop
     """From `start` on."""
 
-    def __init__(self, config: Config, source: Source, behaviour: Behaviour, layout: Layout) -> None:
+    def __init__(
+        self, config: Config, source: Source, behaviour: Behaviour, layout: Layout, phase: float
+    ) -> None:
         self.source, self.behaviour = source, behaviour
         self._memory = config.network.memory
-        self._adder = _adder(config, source, layout)
+        self._adder = _adder(config, source, layout, phase)
 
     def start(self) -> Chunk | None:
         self.loop = EnvironmentLoop(self.source, self.behaviour.policy)
@@ -39,12 +41,14 @@ class Shift:
         return self._adder.add(*self.source.for_learning(moves, self.loop.turns))
 
 
-def _adder(config: Config, source: Source, layout: Layout) -> Adder:
+def _adder(config: Config, source: Source, layout: Layout, phase: float) -> Adder:
     def for_fixed_streams() -> Adder:
         if config.network.memory:
             return SequenceAdder(config)
         guided = config.guide.policy is not None
-        return NStepAdder(config.agent, config.env.frame_stack, config.actors.chunk_steps, guided=guided)
+        return NStepAdder(
+            config.agent, config.env.frame_stack, config.actors.chunk_steps, guided=guided, phase=phase
+        )
 
     if source.in_lockstep:
         return for_fixed_streams()

@@ -20,12 +20,21 @@ class NStepAdder:
     """
 
     def __init__(
-        self, agent: AgentConfig, frame_stack: int, chunk_steps: int, *, guided: bool = False
+        self,
+        agent: AgentConfig,
+        frame_stack: int,
+        chunk_steps: int,
+        *,
+        guided: bool = False,
+        phase: float = 0.0,
     ) -> None:
-        """With `guided`, its items say which actions are to be imitated."""
+        """With `guided`, its items say which actions are to be imitated.
+
+        The first chunk is shorter by the share `phase`, so that many actors do not all send theirs at once.
+        """
         self._agent, self._guided = agent, guided
         self._history = frame_stack - 1
-        self._chunk_steps = chunk_steps
+        self._usual_steps, self._chunk_steps = chunk_steps, chunk_steps - int(phase * chunk_steps)
         self._ticks: list[Arrays] = []
         self._finals: list[Arrays | None] = []  # of each tick
 
@@ -40,6 +49,7 @@ class NStepAdder:
             return None
         chunk = self._cut(self.state())
         del self._ticks[: self._chunk_steps], self._finals[: self._chunk_steps]
+        self._chunk_steps = self._usual_steps
         return chunk
 
     def state(self) -> Arrays:
@@ -51,7 +61,7 @@ class NStepAdder:
         return window
 
     def restore(self, state: Arrays) -> None:
-        self._ticks, self._finals = [], []
+        self._ticks, self._finals, self._chunk_steps = [], [], self._usual_steps
         finals, start = under(_FINAL, state), 0
         for t, first in enumerate(state.get("first", ())):
             tick = {name: x[t] for name, x in state.items() if not name.startswith(_FINAL)}

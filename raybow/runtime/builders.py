@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 Share = Callable[[Weights], SharedWeights]
 
 _TRIAL_SECONDS = 0.5
+_GOLDEN_RATIO = 0.618034  # Its multiples spread evenly, however many there are.
 
 
 @cleared_on_failure()
@@ -149,6 +150,7 @@ def _actor(plan: Plan, network: "Network | None", number: int, incarnation: int,
     seeds = seeding.env_seeds(config.seed, "actor", number, incarnation, count=plan.instances_per_actor)
     # The evaluator's `env_index` comes first, since actors may join later.
     first_index, shifts = plan.evaluated_instances + number * len(seeds), list[Shift]()
+    phase = 0.0 if inline else number * _GOLDEN_RATIO % 1
     with contextlib.ExitStack() as opened:
         for start, end in itertools.pairwise([0, *itertools.accumulate(sizes)]):
             envs = make_batch(
@@ -169,7 +171,7 @@ def _actor(plan: Plan, network: "Network | None", number: int, incarnation: int,
             past = policy(source, earlier=True) if plan.meets_earlier_policies else None
             schedule = Schedule(rng, place, (number + 1) * len(sizes))
             behaviour = Behaviour(config, source, policy(source, earlier=False), past, guide, schedule)
-            shifts.append(Shift(config, source, behaviour, layout))
+            shifts.append(Shift(config, source, behaviour, layout, phase))
         priorities = None
         if network and config.replay.first_priorities == "actor":
             from raybow.learner.first_priorities import priority_function

@@ -121,3 +121,13 @@ def test_streams_that_restart_in_the_step_that_ends_give_the_same_transitions(ti
             column.append((frame[e], t == 0 or ended[e], *tick[e][1:]))
     expected = [row for column in columns for row in naive(column, len(column) - 1, stack, n_step, 0.5, True)]
     assert sorted(rows) == sorted(row for row in expected if row[0][-1] % 100 <= len(ticks) - n_step)
+
+
+def test_a_phase_shortens_only_the_first_chunk_and_loses_no_step():
+    adder, chunks = NStepAdder(AgentConfig(n_step=2), 1, 4, phase=0.6), []
+    for time in range(13):
+        kind = np.array([StepType.MID if time else StepType.FIRST])
+        steps = Steps(kind, np.float32([0]), np.float32([1]), {"x": np.array([time])})
+        if (chunk := adder.add(Moves.plain(np.zeros(1)), turns_of(steps))) is not None:
+            chunks.append(transitions(chunk).s_tm1["x"].ravel().tolist())
+    assert chunks == [[0, 1], [2, 3, 4, 5], [6, 7, 8, 9]]
