@@ -96,6 +96,8 @@ class Server:
             caller.slot = Slot(self._architecture, self._rows)
         caller.message = caller.slot.request_message
         caller.socket.sendall(bytes([shared]))
+        if shared:  # One byte never has to wait, and a timeout costs a system call each time.
+            caller.socket.setblocking(False)
 
     def _drop(self, caller: _Caller) -> None:
         self._selector.unregister(caller.socket)

@@ -1,5 +1,6 @@
 """Times a run's update and its policy alone, on made-up data, as the workers would run them."""
 
+import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -43,14 +44,14 @@ def costs_of(plan: Plan) -> Costs:
 
 
 def timed(work: Callable[[], object], seconds: float) -> Timing:
-    """Of one call. By the clock it is the quickest one, which other load has disturbed least."""
+    """Of one call. By the clock it is the median, which a moment of other load does not move."""
     work()
     spent, clocks = time.process_time(), list[float]()
     while sum(clocks) < seconds:
         started = time.perf_counter()
         work()
         clocks.append(time.perf_counter() - started)
-    return Timing(min(clocks), (time.process_time() - spent) / len(clocks))
+    return Timing(statistics.median(clocks), (time.process_time() - spent) / len(clocks))
 
 
 def policy_call(plan: Plan, rows: int) -> Callable[[], object]:
