@@ -1,4 +1,4 @@
-"""Kills a random worker every 20 s for 10 minutes on MinAtar Breakout, and compares with calm runs.
+"""Kills a random worker every 20 s on MinAtar Breakout, and compares with calm runs.
 
 Usage: python benchmarks/chaos.py chaos [SEED]
        python benchmarks/chaos.py calm STEPS SEED...
