@@ -195,7 +195,7 @@ def test_a_crowd_shows_whether_instances_wait_side_by_side(one_at_a_time):
     class Client(Signpost):
         def step(self, action):
             with server:
-                time.sleep(0.03)
+                time.sleep(0.1)
             return super().step(action)
 
     *_, found = survey(EnvMaker(Client), seconds=0, crowd=8)
