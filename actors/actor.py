@@ -147,8 +147,7 @@ class Actor:
         if not all(np.isfinite(x).all() for x in (*chunk.items.values(), priorities) if x is not None):
             raise RunError("An actor met rewards or observations too large for float32. Scale them down.")
         chunk, started = layout.as_stored(chunk), time.monotonic()
-        if (
-            shard := self._inserter.send(chunk, priorities, self._number + self._chunks_of_shifts)
-        ) is not None:
+        shard = self._inserter.send(chunk, priorities, self._number + self._chunks_of_shifts)
+        if shard is not None:
             self._inserted[shard] += chunk.size * layout.item.steps
         self._sending_seconds += time.monotonic() - started

@@ -208,11 +208,12 @@ def plan_run(
     if inline and address is not None:
         raise UsageError("--inline runs without Ray, so it cannot go with --address. Leave one out.")
     recipe = None if config is None else os.fspath(config)
-    machine = None if inline or is_cluster(address) else Machine.here()
+    cluster = is_cluster(address)
+    machine = None if inline or cluster else Machine.here()
     plan = resolve(
         recipe, env, overrides, resumed=resumed, processes="one" if inline else "many", machine=machine
     )
-    if not is_cluster(address):
+    if not cluster:
         fit.require_memory(plan.config, plan.replay_bytes)
     return plan
 

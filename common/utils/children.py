@@ -68,11 +68,20 @@ def processor_seconds() -> float:
 
 def descendants_seconds() -> float:
     """The processor time of all living processes below this one."""
-    seconds = 0.0
+    return _of_descendants(lambda process: sum(process.cpu_times()[:2]))
+
+
+def process_bytes() -> int:
+    """The resident memory of this process and of its descendants."""
+    return psutil.Process().memory_info().rss + int(_of_descendants(lambda each: each.memory_info().rss))
+
+
+def _of_descendants(amount: Callable[[psutil.Process], float]) -> float:
+    total = 0.0
     for process in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            seconds += sum(process.cpu_times()[:2])
-    return seconds
+        with contextlib.suppress(psutil.Error):  # It has just ended.
+            total += amount(process)
+    return total
 
 
 def _run(module: str, name: str, *descriptors: str) -> None:

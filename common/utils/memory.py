@@ -30,14 +30,5 @@ def machine_memory() -> Memory:
     return Memory(total, available)
 
 
-def process_bytes() -> int:
-    """The resident memory of this process and of its descendants."""
-    total, own = 0, psutil.Process()
-    for process in (own, *own.children(recursive=True)):
-        with contextlib.suppress(psutil.Error):
-            total += process.memory_info().rss
-    return total
-
-
 def size_text(size: float) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"

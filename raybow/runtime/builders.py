@@ -151,6 +151,7 @@ def _actor(plan: Plan, network: "Network | None", number: int, incarnation: int,
     # The evaluator's `env_index` comes first, since actors may join later.
     first_index, shifts = plan.evaluated_instances + number * len(seeds), list[Shift]()
     phase = 0.0 if inline else number * _GOLDEN_RATIO % 1
+    trial_seconds = math.inf if inline else _TRIAL_SECONDS  # A repeatable run goes by no clock.
     with contextlib.ExitStack() as opened:
         for start, end in itertools.pairwise([0, *itertools.accumulate(sizes)]):
             envs = make_batch(
@@ -160,14 +161,11 @@ def _actor(plan: Plan, network: "Network | None", number: int, incarnation: int,
             source, place = make_source(envs, config), number * len(sizes) + len(shifts)
             guide = policy_of(plan.players["guide.policy"], source, seeds[start])
             # The run does not wait for the evaluator, so it is the first actor that tries the baseline out.
-            tries = (
-                not place and not config.eval.env_kwargs
-            )  # The rule may be for the held-out instances only.
+            # With held-out instances it does not, since the rule may be for those only.
+            tries = not place and not config.eval.env_kwargs
             baseline = policy_of(plan.players["eval.baseline"], source, seeds[start]) if tries else None
             for rule in filter(None, (guide, baseline)):
-                try_out(
-                    source, rule, math.inf if inline else _TRIAL_SECONDS
-                )  # A repeatable run goes by no clock.
+                try_out(source, rule, trial_seconds)
             past = policy(source, earlier=True) if plan.meets_earlier_policies else None
             schedule = Schedule(rng, place, (number + 1) * len(sizes))
             behaviour = Behaviour(config, source, policy(source, earlier=False), past, guide, schedule)

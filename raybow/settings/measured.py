@@ -16,7 +16,7 @@ Choice = tuple[str, Settings]
 _SHORT_EPISODE_STEPS, _SMALL_BOARD_CELLS = 10, 99
 _DECAY_STEPS_PER_ACTION, _LEAST_DECAY_STEPS = 1_000, 3_000
 _FAST_STEP_SECONDS, _MANY_STREAMS = 5e-6, 256
-LEAST_CHUNK_SIZE = 64
+_LEAST_CHUNK_SIZE = 64
 # They leave room, within a fifth, for the last evaluation and the last figure. With `stop.return`, a run ends
 # the sooner the more often it looks.
 _EVALUATION_SHARE, _EVALUATION_SHARE_WITH_A_TARGET = 0.1, 0.15
@@ -65,8 +65,13 @@ def _choices(
     if timed and (found.step_seconds or 1) < _FAST_STEP_SECONDS and (found.streams or 0) >= _MANY_STREAMS:
         factors = {"agent.batch_size": 2, "replay.samples_per_insert": 0.25, "steps": 4, "replay.capacity": 4}
         yield "Steps cost less than updates", {key: factor * value(key) for key, factor in factors.items()}
-    if (envs := value("actors.envs_per_actor")) * value("actors.chunk_steps") < LEAST_CHUNK_SIZE:
-        yield "", {"actors.chunk_steps": math.ceil(LEAST_CHUNK_SIZE / envs)}
+    yield "", full_chunks(value("actors.envs_per_actor"), value("actors.chunk_steps"))
+
+
+def full_chunks(envs: int, chunk_steps: int) -> Settings:
+    """Longer chunks, if those of so few environments would not be worth a message."""
+    too_small = envs * chunk_steps < _LEAST_CHUNK_SIZE
+    return {"actors.chunk_steps": math.ceil(_LEAST_CHUNK_SIZE / envs)} if too_small else {}
 
 
 def _for_a_table(found: Survey, spec: EnvSpec) -> Iterator[Choice]:

@@ -12,7 +12,7 @@ from raybow.common.utils.memory import size_text
 from raybow.progress import duration
 from raybow.settings.keys import Settings, flatten
 from raybow.settings.machine import Costs, Machine
-from raybow.settings.measured import LEAST_CHUNK_SIZE
+from raybow.settings.measured import full_chunks
 from raybow.settings.plan import Plan
 from raybow.settings.presets import PIXELS_ON_A_GPU
 from raybow.settings.throughput import Throughput
@@ -209,8 +209,8 @@ class Sizing:
     def _choose_actors(self, machine: Machine) -> None:
         config = self._plan.config
         fitting = self._fitting_actors(machine, central=config.actors.central)
-        actors = max(1, min(self._wanted_actors(), fitting, self._most_streams))
         usual, most_streams = config.actors.envs_per_actor, self._most_streams
+        actors = max(1, min(self._wanted_actors(), fitting, most_streams))
         if actors > 1 and self._can_split and not self._waits and "actors.count" not in self._fixed:
             enough = _STEPS_PER_CALL * usual * self._costs.local_step / self._model.step_seconds
             envs = min(
@@ -262,8 +262,7 @@ class Sizing:
 
     def _fill_chunks(self) -> None:
         actors = self._plan.config.actors
-        if actors.chunk_size < LEAST_CHUNK_SIZE:
-            self._set(actors__chunk_steps=math.ceil(LEAST_CHUNK_SIZE / actors.envs_per_actor))
+        self._set(**full_chunks(actors.envs_per_actor, actors.chunk_steps))
 
     def _room(self, machine: Machine) -> float:
         return _MEMORY_SHARE * machine.memory - _BASE_BYTES - self._plan.replay_bytes

@@ -20,7 +20,7 @@ from raybow.actors.sources.games.watch import GameTraits
 from raybow.common.errors import UsageError
 from raybow.common.networks.architecture import natural_torso
 from raybow.common.specs.env_spec import MASK, EnvSpec, unlearnable
-from raybow.common.utils.memory import process_bytes
+from raybow.common.utils.children import process_bytes
 
 _SEED, _OTHER_SEED = 1, 2
 _STEPS, _LONGER_PLAY_STEPS, _GAME_TURNS = 100, 400, 3_000
