@@ -41,7 +41,8 @@ def decide(
         previous = tf.cast(memory[:, size:], tf.int32) - 1
         history = History(memory[:, :size], previous[:, :1] < 0, previous[:, None])
     outputs = network.with_noise(noise, fuse=fuse)(stacks, history)
-    choice = network.readout.choose(outputs.head, mask, forced)
+    own_noise = None if noise is None else noise[..., network.noise_size - network.readout.noise_size :]
+    choice = network.readout.choose(outputs.head, mask, forced, own_noise)
     if memory is not None:
         numbers = tf.reshape(choice.actions, [-1, memory.shape[1] - size])
         memory = tf.concat([outputs.state, tf.cast(numbers + 1, tf.float32)], axis=1)
@@ -59,10 +60,12 @@ class BatchPolicy:
         exploring: bool = False,
         masked: bool = True,
         share_noise: bool = False,
+        valued: bool = False,
     ) -> None:
         """It compiles at once, so that the first step does not look like a hang.
 
-        Unless it is `masked` it takes no masks, which saves a tenth of a small network's time.
+        Unless it is `masked` it takes no masks, which saves a tenth of a small network's time. Unless
+        it is `valued` its decisions have no values, which for continuous parts cost more than all else.
         """
         architecture, spec = network.architecture, network.architecture.spec
         self._depth, self._inputs = architecture.frame_stack, [entry.name for entry in spec.inputs]
@@ -87,7 +90,8 @@ class BatchPolicy:
 
         def traced(stacks: Stacks, mask: list, memory: list, exploration: tuple) -> Decision:
             optional = next(iter(mask), None), next(iter(memory), None)
-            return decide(network, stacks, *optional, *exploration, fuse=True)
+            decision, none = decide(network, stacks, *optional, *exploration, fuse=True), tf.zeros([size, 0])
+            return decision if valued else decision._replace(values=none, legal_values=none)
 
         self._decide = network.trace(traced, *signature)
         self._decide(*tf.nest.map_structure(lambda each: np.zeros(each.shape, each.dtype.name), signature))

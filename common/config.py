@@ -13,8 +13,6 @@ from pydantic import (
     model_validator,
 )
 
-from raybow.common.specs.actions import DEFAULT_BINS
-
 BUILT_IN_TORSOS = ("auto", "mlp", "minatar", "nature", "impala", "btr")
 MOST_ACTORS = 4096
 
@@ -84,6 +82,8 @@ class AgentConfig(Section):
     """Transitions per update; with `network.memory`, sequences."""
     learning_rate: Positive = 1e-3
     """Adam's step size."""
+    rate_decay_updates: Natural = 0
+    """The step size is divided by the root of 1 + updates / this. With 0 it stays."""
     adam_epsilon: Positive = 1e-5
     """Adam's epsilon."""
     target_period_updates: Count = 100
@@ -94,8 +94,8 @@ class AgentConfig(Section):
     """The lowest return that the network can predict. `auto` follows the returns seen."""
     v_max: float | Auto = "auto"
     """The highest return that the network can predict. `auto` follows the returns seen."""
-    head: Literal["categorical", "quantile", "scalar"] = "categorical"
-    """What is learnt of the return: a `categorical` distribution, its `quantile`s, or its mean (`scalar`)."""
+    head: Literal["twohot", "categorical", "quantile", "scalar"] = "categorical"
+    """What is learnt of the return: its distribution or quantiles, or its mean, over atoms with `twohot`."""
     double: bool = True
     """The online network picks the target's action."""
     dueling: bool = True
@@ -106,8 +106,8 @@ class AgentConfig(Section):
     """The hidden dense layers are noisy too, not only the heads."""
     noise_scale: Positive = 0.5
     """The noisy layers' initial noise, sigma zero in the paper."""
-    action_bins: Annotated[Count, Field(ge=2, le=1001)] = DEFAULT_BINS
-    """Evenly spaced values, both bounds among them, that each continuous part of an action can take."""
+    action_bins: Annotated[Count, Field(ge=2, le=1001)] | None = None
+    """Cuts each float of an action into so many values, and keeps wide whole numbers as unrelated choices."""
     sequence_steps: Annotated[Count, Field(le=4096)] = 64
     """With `network.memory`, the steps of a sequence, with its burn-in. By default it fits the episodes."""
     burn_in_steps: Natural = 16
@@ -121,7 +121,7 @@ class AgentConfig(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.atoms < 2 and self.head == "categorical":
+        if self.atoms < 2 and self.head in ("twohot", "categorical"):
             raise ValueError("agent.atoms must be 2 or more, unless agent.head is scalar or quantile")
         if self.v_min != "auto" and self.v_max != "auto" and self.v_min >= self.v_max:
             raise ValueError(f"agent.v_min ({self.v_min}) must be below agent.v_max ({self.v_max})")

@@ -26,7 +26,7 @@ class Policy:
     def __init__(self, network: Network) -> None:
         self._architecture = network.architecture
         with tf.device(network.device):  # By default, a first tensor on a GPU reserves all of its memory.
-            self._batch, self._masks = BatchPolicy(network, 1), network.mask_format
+            self._batch, self._masks = BatchPolicy(network, 1, valued=True), network.mask_format
         self._seating = self._architecture.spec.seating() if self._architecture.spec.game else None
         self._states: dict[int, State] = {}  # by seat
 

@@ -6,19 +6,14 @@ from typing import Any
 from raybow.settings import presets
 from raybow.settings.keys import FIELDS, value_of
 
-IMAGE_LAYERS = {"grids": presets.GRIDS, "pixels": presets.PIXELS, "pixels on a GPU": presets.PIXELS_ON_A_GPU}
-_BASES = {"apex": "atari", "r2d2": "apex", "btr": "atari"}
-MEASURED_LAYERS = {
-    "vectors": presets.VECTORS,
+IMAGE_LAYERS = {
+    "grids": presets.GRIDS,
     "small boards": presets.BOARDS,
-    "short episodes": presets.SHORT_EPISODES,
+    "pixels": presets.PIXELS,
+    "pixels on a GPU": presets.PIXELS_ON_A_GPU,
 }
-ACTION_LAYERS = {
-    "any": presets.PARTS,
-    "continuous": presets.CONTINUOUS,
-    "over two parts": presets.MANY_JOINTS,
-    "long episodes": presets.LONG_EPISODES,
-}
+_BASES = {"apex": "atari", "r2d2": "apex", "btr": "atari"}
+VECTOR_LAYERS = {"any": presets.VECTORS, "values per part": presets.PARTS, "continuous parts": presets.RANGES}
 GAME_LAYERS = {
     "any": presets.GAMES,
     "moves at once": presets.SIMULTANEOUS,
@@ -83,17 +78,11 @@ def page() -> str:
         "",
         *listed(IMAGE_LAYERS),
         "",
-        "## What differs by measurement",
+        "## What differs without an image",
         "",
-        "[How it learns](learning.md#defaults-by-measurement) says when each applies.",
+        "This is [the recipe](learning.md#the-recipe).",
         "",
-        *listed(MEASURED_LAYERS),
-        "",
-        "## What differs for actions with values per part",
-        "",
-        "[Actions](actions.md#defaults) says when each applies.",
-        "",
-        *listed(ACTION_LAYERS),
+        *listed(VECTOR_LAYERS),
         "",
         "## What differs for games",
         "",

@@ -186,7 +186,7 @@ class Learner:
             self._fit_support(self._network.head.read_bounds(), pressure)
 
     def _fit_support(self, bounds: np.ndarray, pressure: np.ndarray) -> None:
-        shifted = not self._network.architecture.spec.actions.is_table
+        shifted = self._network.readout.shifts
         fitted = fit_bounds(self._config.agent, bounds, self._returns, pressure, shifted=shifted)
         self._network.head.bounds.assign(fitted)
         self._fitted_at = self._updates

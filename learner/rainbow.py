@@ -1,5 +1,7 @@
 """Rainbow's loss (Hessel et al., 2018) for n-step transitions, as a function of the networks' outputs."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -9,7 +11,7 @@ from raybow.common.networks.network import Network, Outputs
 from raybow.common.transitions import Transitions
 from raybow.learner.final_masks import next_masks
 from raybow.learner.losses import LOSSES
-from raybow.learner.terms import Fit, further_terms
+from raybow.learner.terms import Fit, Sum, further_terms
 
 # Added to every priority, so that a transition that was fitted once is still seen again.
 _PRIORITY_FLOOR = 1e-3
@@ -21,6 +23,7 @@ class Loss(NamedTuple):
     targets: Distribution  # of the head, one for each transition
     weights: tf.Tensor  # of each transition in the mean
     shift: tf.Tensor | None = None  # what the readout adds to the head's return
+    adjustments: tuple[Callable[[], None], ...] = ()  # as in `Sum`
 
 
 class Rainbow(NamedTuple):
@@ -38,7 +41,7 @@ class Rainbow(NamedTuple):
         # Double Q-learning: the online network picks the next action, and the target network values it.
         picker, outputs = (online, online_t.head) if self.double else (target, target_t)
         a_t = picker.readout.choose(outputs, mask_t).actions
-        z_t = target.readout.expected(target_t, mask_t, a_t).distribution(target.head)
+        z_t = target.head.passed_on(target.readout.expected(target_t, mask_t, a_t).distribution(target.head))
         # The n-step target, and the head's divergence from it, which is also the priority.
         targets = z_t._replace(returns=x.r_t[:, None] + x.discount_t[:, None] * z_t.returns)
         z_tm1 = online.readout.expected(online_tm1.head, online.mask_of(x.s_tm1), x.a_tm1)
@@ -46,8 +49,8 @@ class Rainbow(NamedTuple):
         losses, priorities = LOSSES[online.architecture.head](online.head, z_tm1.outputs, targets)
 
         fit = Fit(online, x, online_tm1, z_tm1, targets)
+        total = Sum(losses, priorities, (partial(online.head.follow, targets, z_tm1.outputs, weights),))
         for term in further_terms(fit):
-            losses, priorities = term(fit, losses, priorities)
-        return Loss(
-            tf.reduce_mean(weights * losses), priorities + _PRIORITY_FLOOR, targets, weights, z_tm1.shift
-        )
+            total = term(fit, total)
+        mean, priorities = tf.reduce_mean(weights * total.losses), total.priorities + _PRIORITY_FLOOR
+        return Loss(mean, priorities, targets, weights, z_tm1.shift, total.adjustments)

@@ -37,8 +37,7 @@ class SplitStep(GradientStep):
             loss = self.rainbow.loss(batch.items, batch.weights, top(features_tm1), top(features_t), target_t)
         sources = features_tm1, self._parameters(torso=False)
         by_features, gradients = tape.gradient(loss.mean, sources, unconnected_gradients="zero")
-        self.adam.apply(gradients)
-        return loss, by_features
+        return self._apply(loss, gradients), by_features
 
     def _parameters(self, *, torso: bool) -> dict[str, tf.Variable]:
         return {name: each for name, each in self.parameters.items() if name.startswith("torso/") == torso}

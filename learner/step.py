@@ -24,7 +24,7 @@ class GradientStep:
         self.online, self.target = online, Network(online.architecture, precision=online.precision)
         self.rainbow = Rainbow(self.online, self.target, agent.double, agent.cut_returns)
         self.parameters = {name: each for name, each in online.variables.items() if each.trainable}
-        self.adam = Adam(self.parameters, agent.learning_rate, agent.adam_epsilon)
+        self.adam = Adam(self.parameters, agent.learning_rate, agent.adam_epsilon, agent.rate_decay_updates)
 
     def target_pass(self, batch: Batch) -> tf.Tensor:
         """The target network's outputs. No update changes them, so they can be computed ahead."""
@@ -37,5 +37,10 @@ class GradientStep:
                 self.rainbow, online, batch.items, batch.weights, target_t
             )
         self.adam.begin_step()
-        self.adam.apply(tape.gradient(loss.mean, self.parameters, unconnected_gradients="zero"))
-        return loss
+        return self._apply(loss, tape.gradient(loss.mean, self.parameters, unconnected_gradients="zero"))
+
+    def _apply(self, loss: Loss, gradients: dict[str, tf.Tensor]) -> Loss:
+        self.adam.apply(gradients)
+        for adjust in loss.adjustments:
+            adjust()
+        return loss._replace(adjustments=())

@@ -1,6 +1,7 @@
-"""What is added to Rainbow's loss in some runs. Each term takes the losses and priorities `[B]` so far."""
+"""What is added to Rainbow's loss in some runs. Each term takes the sum so far."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,13 +9,19 @@ import tensorflow as tf
 
 from raybow.common.networks.heads.base import Distribution
 from raybow.common.networks.network import Network, Outputs
-from raybow.common.networks.readouts.base import Return
+from raybow.common.networks.readouts.base import Readout, Return
+from raybow.common.networks.readouts.ranges import NOISE, RangeReadout
 from raybow.common.transitions import Transitions
 from raybow.learner.losses.scalar import huber
 
 # In the head's units, for the whole action. It is about the lead that the guide's action is given.
 _IMITATION_TEMPERATURE = 0.2
 _IMITATION_WEIGHT = 0.1
+# Rows are drawn at random, so they need no fresh noise. Each pair of rows has opposite draws.
+_DRAWS = 128
+_SMOOTHING = NOISE / 2  # The slope is taken this far from the proposal, which evens out the critic's bumps.
+# A proposal may pass a bound by this much, so that it can switch sharply between the bounds.
+_OVERSHOOT = 1.0
 
 
 class Fit(NamedTuple):
@@ -27,36 +34,99 @@ class Fit(NamedTuple):
     targets: Distribution  # of the head
 
 
-Term = Callable[[Fit, tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
+class Sum(NamedTuple):
+    losses: tf.Tensor  # [B]
+    priorities: tf.Tensor  # [B]
+    adjustments: tuple[Callable[[], None], ...]
+    """What changes the network after the gradient step."""
+
+
+Term = Callable[[Fit, Sum], Sum]
 
 
 def further_terms(fit: Fit) -> list[Term]:
-    applies = {shift_error: fit.z_tm1.shift is not None, imitation: tf.is_tensor(fit.x.guided)}
+    readout = fit.online.readout
+    applies = {
+        shift_error: readout.shifts,
+        ascent: isinstance(readout, RangeReadout),
+        imitation: tf.is_tensor(fit.x.guided),
+    }
     return [term for term in applies if applies[term]]
 
 
-def shift_error(fit: Fit, losses: tf.Tensor, priorities: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """For an action of many parts: how far the whole mean is off. Only the parts' shift learns from it."""
-    head, (outputs, shift), rest = fit.online.head, fit.z_tm1, fit.targets
-    aim = shift + tf.reduce_sum(rest.returns * rest.probabilities, axis=1) - head.means(outputs)
-    error = tf.abs(tf.stop_gradient(aim) - shift) / head.unit()
-    return losses + huber(error), error
+def shift_error(fit: Fit, total: Sum) -> Sum:
+    """How far the whole mean is off, beside what is ordinary in that state. Only the shift learns from it."""
+    head, (outputs, shift) = fit.online.head, fit.z_tm1
+    aim, noise = shift + fit.targets.mean - head.means(outputs), tf.stop_gradient(head.noise(outputs))
+    error = tf.abs(tf.stop_gradient(aim) - shift) / noise
+    losses = huber(error, (head.bounds[1] - head.bounds[0]) / noise)
+    return total._replace(losses=total.losses + losses, priorities=error)
 
 
-def imitation(fit: Fit, losses: tf.Tensor, priorities: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The cross-entropy of a guide's actions under a softmax of the values, part by part.
+def ascent(fit: Fit, total: Sum) -> Sum:
+    """Moves the proposals of continuous parts up the critic's slope, in half of the batch."""
+    online, readout, head = fit.online, fit.online.readout, fit.online.head
+    assert isinstance(readout, RangeReadout)
+    rows = tf.shape(fit.x.r_t)[0]
+    features, mask, taken = (
+        x if x is None else tf.stop_gradient(x[::2])
+        for x in (fit.online_tm1.head, online.mask_of(fit.x.s_tm1), fit.x.a_tm1)
+    )
+    proposed = readout.propose(features)
+    places = tf.stop_gradient(readout.window.clipped(proposed))
+    draws = np.random.default_rng(0).standard_normal((_DRAWS // 2, 1, len(readout.parts)), np.float32)
+    draws = np.concatenate([draws, -draws], axis=1).reshape(_DRAWS, -1)
+    tried = readout.window.clipped(
+        places + _SMOOTHING * tf.gather(draws, tf.range(tf.shape(places)[0]) % _DRAWS)
+    )
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(tried)
+        worth = readout.worth(features, mask, tried)
+    slope = tf.stop_gradient(tape.gradient(worth, tried))
 
-    This is the regulariser of conservative Q-learning (Kumar et al., 2020). Without it, the actions that a
-    guide never plays keep whatever values they had, and win.
+    # A better action that was really taken draws the proposal too, across valleys that no slope leads out of.
+    gain, way = tf.nn.relu(fit.z_tm1.distribution(head).mean[::2] - worth), readout.places(taken) - tried
+    slope += gain[:, None] * way / (tf.reduce_sum(way**2, axis=1, keepdims=True) + NOISE**2)
+    beyond = proposed - places
+    slope *= tf.where(slope * beyond > 0, tf.maximum(1 - tf.abs(beyond) / _OVERSHOOT, -1), 1)
+    climb = tf.reduce_sum(
+        tf.stop_gradient(slope / head.unit()) * (proposed - tf.stop_gradient(proposed)), axis=1
+    )
+    losses = total.losses - tf.reshape(tf.stack([2 * climb, 0 * climb], axis=1), [-1])[:rows]
+    return Sum(losses, total.priorities, (*total.adjustments, partial(readout.move_window, places)))
+
+
+def imitation(fit: Fit, total: Sum) -> Sum:
+    """Holds the agent to a guide's actions. Continuous parts are proposed as near to those as can be.
+
+    For discrete ones it is the cross-entropy under a softmax of the values, part by part, which is the
+    regulariser of conservative Q-learning (Kumar et al., 2020). Without it, the actions that a guide never
+    plays keep whatever values they had, and win.
     """
-    online, x, space = fit.online, fit.x, fit.online.architecture.spec.actions
-    values = online.readout.choose(fit.online_tm1.head, online.mask_of(x.s_tm1), x.a_tm1).legal_values
-    values /= online.head.unit()
-    sizes = [space.count] if space.is_table else space.sizes
+    readout, outputs, actions, distance = fit.online.readout, fit.online_tm1.head, fit.x.a_tm1, 0.0
+    if isinstance(readout, RangeReadout):
+        places = readout.places(actions)
+        distance = tf.reduce_sum(huber(tf.abs(readout.propose(outputs) - places) / NOISE, 1.0), axis=1)
+        if readout.discrete:
+            played = tf.gather(actions, fit.online.mask_format.parts, axis=1)
+            sizes = fit.online.mask_format.sizes
+            distance += _cross_entropy(fit, readout.discrete, readout.judge(outputs, places), played, sizes)
+    else:
+        space = fit.online.architecture.spec.actions
+        distance = _cross_entropy(
+            fit, readout, outputs, actions, [space.count] if space.is_table else space.sizes
+        )
+    return total._replace(losses=total.losses + _IMITATION_WEIGHT * tf.sign(fit.x.guided) * distance)
+
+
+def _cross_entropy(
+    fit: Fit, readout: Readout, outputs: tf.Tensor, played: tf.Tensor, sizes: list[int]
+) -> tf.Tensor:
+    values = readout.choose(outputs, fit.online.mask_of(fit.x.s_tm1), fit.x.a_tm1).legal_values
+    values /= fit.online.head.unit()
     starts, parts = np.cumsum([0, *sizes[:-1]]), np.repeat(range(len(sizes)), sizes)
     # The best value of every part is the row's highest.
     logits = (values - tf.reduce_max(values, axis=1, keepdims=True)) * (len(sizes) / _IMITATION_TEMPERATURE)
     totals = tf.math.unsorted_segment_sum(tf.transpose(tf.exp(logits)), parts, len(sizes))
-    played = tf.gather(logits, tf.reshape(x.a_tm1, [-1, len(sizes)]) + starts, batch_dims=1)
-    cross_entropy = tf.reduce_mean(tf.math.log(totals + 1e-30), axis=0) - tf.reduce_mean(played, axis=1)
-    return losses + _IMITATION_WEIGHT * tf.sign(x.guided) * cross_entropy, priorities
+    taken = tf.gather(logits, tf.reshape(played, [-1, len(sizes)]) + starts, batch_dims=1)
+    return tf.reduce_mean(tf.math.log(totals + 1e-30), axis=0) - tf.reduce_mean(taken, axis=1)

@@ -127,6 +127,9 @@ def check_text(report: CheckReport, plan: Plan | None) -> str:
     return _table(list(_check_rows(report, plan)))
 
 
+_WHOLE_RANGES = " (for whole numbers in no order, set agent.action_bins=21)"
+
+
 def _action_rows(spec: EnvSpec) -> Iterator[tuple[str, str]]:
     actions = spec.actions
     if spec.game and len(spec.game.actions) > 1:
@@ -137,6 +140,10 @@ def _action_rows(spec: EnvSpec) -> Iterator[tuple[str, str]]:
     yield from (("action", leaf.describe()) for leaf in actions.leaves)
     if actions.is_table:
         learnt = f"{actions.count:,}, each with a value of its own"
+    elif actions.fine:
+        ranges = sum(actions.continuous)
+        whole = ranges > sum(len(leaf.low) for leaf in actions.leaves if leaf.is_float)
+        learnt = f"{len(actions.sizes):,} part(s), {ranges:,} of them continuous" + _WHOLE_RANGES * whole
     else:
         bins = f", {actions.bins} for each continuous part (agent.action_bins)" * any(actions.continuous)
         learnt = f"{len(actions.sizes):,} part(s) with {actions.count:,} values in all{bins}"
@@ -156,7 +163,7 @@ def _check_rows(report: CheckReport, plan: Plan | None) -> Iterator[tuple[str, s
         yield "seats", f"{len(game.seats):,}, which move {order}: {game.describe()}"
     for entry in report.spec.observed:
         yield "observation", f"{entry.name}: {entry.describe()}"
-    yield from _action_rows(report.spec if plan is None else report.spec.with_bins(plan.spec.actions.bins))
+    yield from _action_rows(report.spec if plan is None else report.spec.with_bins(plan.spec.actions.setting))
     yield (
         "step rate",
         f"{number(report.steps_per_second)} steps/s for one environment, over {report.steps} random steps",

@@ -41,7 +41,8 @@ def random_actions(rng: np.random.Generator, masks: MaskFormat, legal: np.ndarra
     numbers = masks.random(rng, legal)
     if any(continuous := masks.actions.continuous):
         at_a_bound = continuous & (rng.random(numbers.shape) < 0.5)
-        numbers[at_a_bound] = (masks.actions.bins - 1) * rng.integers(2, size=at_a_bound.sum())
+        highest = np.broadcast_to(masks.actions.levels, numbers.shape)[at_a_bound] - 1
+        numbers[at_a_bound] = highest * rng.integers(2, size=len(highest))
     return numbers
 
 

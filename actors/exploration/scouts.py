@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from raybow.actors.exploration.linear_policies import LinearPolicies
 from raybow.actors.exploration.novelty import CELLS, Novelty
 from raybow.actors.exploration.random_actions import HeldActions
 from raybow.actors.policies import Policy
@@ -37,7 +36,6 @@ class Scouts:
         self._share, self._enough, self._finds = config.scout_share, config.scout_finds, 0
         self._streams = streams = source.size * source.seats
         self._novelty: Novelty | None = Novelty(source.masks.size, cells)
-        self._linear: LinearPolicies | None = None
         self._held = HeldActions(source.masks, streams)
         self._rewards: set[float] = set()
         self._scouting, self._all_costs = np.zeros((2, streams), bool)
@@ -46,15 +44,15 @@ class Scouts:
     def act(self, turns: Turns, forced: np.ndarray) -> Moves:
         if self._novelty is None:
             return self._inner.act(turns, forced)
-        found = self._count_finds(turns)
-        actions = self._search(self._novelty, turns, found)
+        self._count_finds(turns)
+        actions = self._search(self._novelty, turns)
         moves = self._inner.act(
             turns, np.where(self._scouting[turns.streams], actions, forced).astype(np.int32)
         )
         self._actions[turns.streams] = moves.actions
         exhausted = self._novelty.steps_without_news > _MOST_STEPS_WITHOUT_NEWS
         if self._finds >= self._enough or len(self._rewards) > _INFORMATIVE_REWARDS or exhausted:
-            self._novelty = self._linear = None
+            self._novelty = None
         return moves
 
     def state(self) -> Arrays:
@@ -69,8 +67,8 @@ class Scouts:
         elif self._novelty is not None and "rows" in state:
             self._novelty.restore(state)
 
-    def _count_finds(self, turns: Turns) -> np.ndarray:
-        """Returns the rows that have made one, and picks the scouts among the episodes that begin."""
+    def _count_finds(self, turns: Turns) -> None:
+        """Also picks the scouts among the episodes that begin."""
         at, steps, first = turns.streams, turns.steps, turns.steps.first
         found = (steps.reward > 0) | (steps.ended & (steps.discount == 0) & self._all_costs[at])
         self._finds += int((found & ~self._scouting[at]).sum())
@@ -78,9 +76,8 @@ class Scouts:
         self._rewards.update(steps.reward.tolist())
         share = self._share * (1 - self._finds / self._enough)
         self._scouting[at[first]] = self._rng.random(first.sum()) < share
-        return found
 
-    def _search(self, novelty: Novelty, turns: Turns, found: np.ndarray) -> np.ndarray:
+    def _search(self, novelty: Novelty, turns: Turns) -> np.ndarray:
         """Learns from the latest step, and returns the action that a scout would take in each row."""
         at, steps, legal, rng = turns.streams, turns.steps, turns.legal, self._rng
         x = np.concatenate([v.reshape(len(v), -1) for k, v in steps.observation.items() if k != MASK], axis=1)
@@ -97,11 +94,4 @@ class Scouts:
         held = self._held.choose(rng, turns, 1.0, _LONGEST_HOLD_STEPS)
         best = novelty.best(rng, places, legal, held)
         best = np.where(crossing & self._masks.allows(legal, previous), previous, best)
-        if self._linear is None and LinearPolicies.apply_to(self._masks.size, x):
-            self._linear = LinearPolicies(self._streams, self._masks.size, x.shape[1])
-        if self._linear is not None:
-            self._linear.observe(x, at[found])
-            self._linear.begin(rng, at[steps.first], self._scouting)
-            if novelty.coarse:  # Not before the table has its scale, which their wide swings would spoil.
-                best = np.where(self._linear.playing[at], self._linear.best(at, x, legal), best)
         return np.where(rng.random(len(at)) < _RANDOM_SHARE, held, best)

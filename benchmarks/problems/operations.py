@@ -175,14 +175,11 @@ class Admission(Problem):
 
 
 class Battery(Problem):
-    """Buys or sells up to 2 units an hour, and loses 15% of each. Prices wander around a daily curve.
-
-    Its week ends as a true end, though the observation shows only the hour of the day.
-    """
+    """Buys or sells up to 2 units an hour, and loses 15% of each. Prices wander around a daily curve."""
 
     CURVE = 40 - 12 * np.cos(np.arange(24) * np.pi / 12 - 0.8) - 8 * np.cos(np.arange(24) * np.pi / 6 - 1)
     sizes, start, actions, luck = (11, 24, 9), (0, 0, 4), 5, [[0.1, 0.2, 0.4, 0.2, 0.1], _coin(0.5)]
-    steps, terminates = 168, True
+    steps = 168
 
     @staticmethod
     def price(hour: Any, level: Any) -> Any:
@@ -204,7 +201,7 @@ class Battery(Problem):
 
 
 class Maintenance(Problem):
-    """Three machines wear, and yield less for it. One crew renews one a step, which costs more after a failure."""
+    """Three machines wear, and yield less for it. One can be renewed a step, at more cost once it fails."""
 
     YIELD = np.array([10, 9.8, 9.4, 8.8, 8, 7, 6, 0])
     sizes, start, actions, luck = (8, 8, 8), (0, 2, 4), 4, [[0.6, 0.3, 0.1]] * 3
@@ -245,7 +242,7 @@ class Pricing(Problem):
 
 
 class Changeovers(Problem):
-    """One machine serves three queues, and loses a step when it turns to another. Waiting costs 3, 2 and 1."""
+    """One machine serves three queues, and loses a step to turn to another. Waiting costs 3, 2 and 1."""
 
     sizes, start, actions, luck = (11, 11, 11, 3), (0, 0, 0, 0), 3, [_coin(0.25), _coin(0.2), _coin(0.3)]
 
@@ -256,7 +253,9 @@ class Changeovers(Problem):
             np.maximum(queue - ((action == at) & (at == kind)), 0) + came
             for kind, (queue, came) in enumerate(zip(queues, luck, strict=True))
         ]
-        cost = sum(price * (queue + 20 * (queue > 10)) for price, queue in zip((3, 2, 1), queues, strict=True))
+        cost = sum(
+            price * (queue + 20 * (queue > 10)) for price, queue in zip((3, 2, 1), queues, strict=True)
+        )
         return (*(np.minimum(queue, 10) for queue in queues), action), -cost
 
     @staticmethod
@@ -273,6 +272,8 @@ class Dispatch(gymnasium.Env):
     """
 
     SPEEDS, LOAD, JOBS = np.array([0.5, 1, 1, 2, 3]), 0.8, 200
+    ROOM, FINE = 8.0, 12.0
+    """A machine with a longer backlog turns the job away."""
     observation_space, action_space = spaces.Box(0, np.inf, (len(SPEEDS) + 1,)), spaces.Discrete(len(SPEEDS))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
@@ -284,13 +285,14 @@ class Dispatch(gymnasium.Env):
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
         now = self._times[self._job]
-        self._free[action] = done = max(now, self._free[action]) + self._sizes[self._job] / self.SPEEDS[action]
-        heapq.heappush(self._unpaid, (done, done - now))
-        self._job, cost = self._job + 1, 0.0
-        over = self._job == self.JOBS
-        while self._unpaid and (over or self._unpaid[0][0] <= self._times[self._job]):
+        self._job, cost = self._job + 1, self.FINE * (self._free[action] - now > self.ROOM)
+        if not cost:
+            done = max(now, self._free[action]) + self._sizes[self._job - 1] / self.SPEEDS[action]
+            self._free[action] = done
+            heapq.heappush(self._unpaid, (done, done - now))
+        while self._unpaid and self._unpaid[0][0] <= self._times[self._job]:
             cost += heapq.heappop(self._unpaid)[1]
-        return self._observe(), -cost, over, False, {}
+        return self._observe(), -cost, False, self._job == self.JOBS, {}
 
     def _observe(self) -> np.ndarray:
         return np.float32([*np.maximum(self._free - self._times[self._job], 0), self._sizes[self._job]])

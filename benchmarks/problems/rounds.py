@@ -1,4 +1,4 @@
-"""Tasks of ten independent rounds, in each of which the best action pays 1. Each tests one kind of action or input."""
+"""Tasks of ten independent rounds, in each of which the best action pays 1."""
 
 from typing import Any
 
@@ -16,6 +16,9 @@ class Rounds(gymnasium.Env):
 
     def pay(self, action: Any) -> float:
         raise NotImplementedError
+
+    def at_random(self) -> Any:
+        return self.action_space.sample()
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
@@ -57,7 +60,7 @@ class Quantity(Wide):
 
 
 class Masked(Rounds):
-    """Four parts of ten values, half of them masked. Each pays a quarter for its legal value of highest worth."""
+    """Four parts of ten values, half of them masked. Each pays a quarter for the value that stands out."""
 
     observation_space, action_space = spaces.Box(0, 1, (4, 10)), spaces.MultiDiscrete([10] * 4)
 
@@ -68,6 +71,9 @@ class Masked(Rounds):
         shown = rng.uniform(0, 0.3, (4, 10))
         shown[parts, self._wanted] = 1
         return np.float32(shown)
+
+    def at_random(self) -> np.ndarray:
+        return self.action_space.sample(tuple(np.int8(self._legal)))
 
     def action_masks(self) -> np.ndarray:
         return self._legal.ravel()
@@ -87,19 +93,3 @@ class Board(Rounds):
 
     def pay(self, action: Any) -> float:
         return action == self._board[2, 3, 1]
-
-
-class Steering(gymnasium.Env):
-    """Keeps a drifting point at 0, with a force of up to ±100 of which ±1 would do."""
-
-    observation_space, action_space = spaces.Box(-5, 5, (2,)), spaces.Box(-100, 100, (2,))
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
-        super().reset(seed=seed)
-        self._time, self._place = 0, self.np_random.uniform(-1, 1, 2)
-        return np.float32(self._place), {}
-
-    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
-        moved, self._time = self._place + action, self._time + 1
-        self._place = np.clip(moved + self.np_random.normal(0, 0.5, 2), -5, 5)
-        return np.float32(self._place), float(np.mean(1 / (1 + moved**2))), False, self._time == 50, {}

@@ -1,5 +1,6 @@
 """The layers that the built-in networks are made of."""
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -63,6 +64,11 @@ class Dense:
             self.variables["kernel_sigma"] = _constant(sigma, inputs, outputs)
             self.variables["bias_sigma"] = _constant(sigma, outputs)
 
+    def quieten(self) -> None:
+        """For a last layer whose first outputs should say next to nothing."""
+        for name in ("kernel", "bias"):
+            self.variables[name].assign(self.variables[name] / 10)
+
     def with_noise(self, noise: tf.Tensor | None, dtype: str = "float32") -> Function:
         """`noise` is `[noise_size]` for a draw that a batch shares, or `[B, noise_size]` for one a row.
 
@@ -90,6 +96,27 @@ class LayerNorm:
         x -= tf.reduce_mean(x, axis=-1, keepdims=True)
         x *= tf.math.rsqrt(tf.reduce_mean(tf.square(x), axis=-1, keepdims=True) + 1e-5)
         return x * self.variables["scale"] + self.variables["offset"]
+
+
+class Perceptron:
+    """Dense layers without noise: hidden ones, and a linear last one."""
+
+    def __init__(
+        self, rng: np.random.Generator, inputs: int, hidden: tuple[int, ...], outputs: int, *, normed: bool
+    ) -> None:
+        self.layers = [Dense(rng, *sizes, None) for sizes in itertools.pairwise([inputs, *hidden, outputs])]
+        self.layers[-1].quieten()
+        self._norms = [LayerNorm(size) for size in hidden] if normed else []
+        groups = [layer.variables for layer in self.layers] + [norm.variables for norm in self._norms]
+        self.variables = {
+            f"{number}/{name}": x for number, group in enumerate(groups) for name, x in group.items()
+        }
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        for depth, layer in enumerate(self.layers[:-1]):
+            x = layer.with_noise(None)(x)
+            x = tf.nn.relu(self._norms[depth](x) if self._norms else x)
+        return self.layers[-1].with_noise(None)(x)
 
 
 class Convolution:

@@ -17,7 +17,8 @@ from raybow.common.networks.packing import Packing
 from raybow.common.networks.precision import best_precision
 from raybow.common.networks.readouts.base import Mask, Readout
 from raybow.common.networks.readouts.parts import PartsReadout
-from raybow.common.networks.readouts.table import TableReadout
+from raybow.common.networks.readouts.ranges import RangeReadout
+from raybow.common.networks.readouts.table import AdvantageReadout, TableReadout
 from raybow.common.networks.torsos import BuiltInTorso, KerasTorso, Torso
 from raybow.common.saver import GlobalVariableSaver
 from raybow.common.specs.env_spec import MASK, Observations
@@ -30,6 +31,7 @@ Stacks = dict[str, tf.Tensor]
 # The signed roots of a normal distribution's quantiles. Picking among them is much faster than drawing.
 _QUANTILES = np.array([NormalDist().inv_cdf((k + 0.5) / 4096) for k in range(4096)], np.float32)
 _NOISE = np.copysign(np.sqrt(np.abs(_QUANTILES)), _QUANTILES)
+_MOST_FEATURES_LEFT_UNSHARED = 512  # This shapes stored networks.
 
 
 class Outputs(NamedTuple):
@@ -65,20 +67,28 @@ class Network:
         )
         self.head = HEADS[architecture.head](architecture.atoms)
         self.mask_format = spec.mask_format()
-        self.readout: Readout = (
-            TableReadout(spec.actions.count, self.head, dueling=architecture.dueling)
-            if spec.actions.is_table
-            else PartsReadout(self.mask_format, self.head, rng)
-        )
+        hidden, self._core = architecture.hidden, None
+        if architecture.memory:  # The core comes after the first layer, and needs one after it too.
+            hidden += (architecture.memory,) * (2 - len(hidden))
+        self.readout: Readout
+        if spec.actions.fine:  # Its two networks share only what would be costly to have twice.
+            shared = int(bool(architecture.memory) or self.torso.features > _MOST_FEATURES_LEFT_UNSHARED)
+            hidden, own = hidden[:shared], hidden[shared:] or hidden
+            inputs = (hidden[0] if hidden else self.torso.features) + architecture.memory
+            self.readout = RangeReadout(
+                self.mask_format, self.head, rng, inputs, own, normed=architecture.layer_norm
+            )
+        elif not spec.actions.is_table:
+            self.readout = PartsReadout(self.mask_format, self.head, rng)
+        elif architecture.head == "twohot" and architecture.dueling:
+            self.readout = AdvantageReadout(spec.actions.count, self.head)
+        else:
+            self.readout = TableReadout(spec.actions.count, self.head, dueling=architecture.dueling)
 
         noise_scale = architecture.noise_scale if architecture.noisy else None
         self._dense: dict[str, Dense] = {}
         self._norms: dict[str, LayerNorm] = {}
-        width = self.torso.features
-        hidden, self._core = architecture.hidden, None
-        if architecture.memory:  # The core comes after the first layer, and needs one after it too.
-            hidden += (architecture.memory,) * (2 - len(hidden))
-            width += self.readout.features + 1
+        width = self.torso.features + (self.readout.features + 1 if architecture.memory else 0)
         for depth, size in enumerate(hidden):
             before_core = architecture.memory and not depth  # Noise there would end up in the stored states.
             noisy = architecture.noisy_hidden and not before_core
@@ -89,8 +99,12 @@ class Network:
             if before_core:
                 self._core = LinearRecurrence(rng, size, architecture.memory)
                 width += architecture.memory
-        self._dense["head"] = Dense(rng, width, self.readout.size, noise_scale)
-        self.noise_size = sum(layer.noise_size for layer in self._dense.values())
+        if not spec.actions.fine:
+            self._dense["head"] = Dense(rng, width, self.readout.size, noise_scale)
+            if architecture.head == "twohot":
+                self._dense["head"].quieten()
+        self.noise_size = sum(layer.noise_size for layer in self._dense.values()) + self.readout.noise_size
+        """The readout's draws come last."""
 
         self.device: str = self.head.bounds.device
         self.device_name = self.device.rpartition("device:")[2]  # such as GPU:0
@@ -133,7 +147,7 @@ class Network:
             own = None if quiet else noise[..., start : start + layer.noise_size]  # type: ignore[index]
             layers[name] = layer.with_noise(own, self.precision if name.startswith("hidden") else "float32")
             start += layer.noise_size
-        head = layers.pop("head")
+        head = layers.pop("head", tf.identity)
 
         def outputs(x: tf.Tensor, history: History | None = None) -> Outputs:
             state = None
@@ -148,7 +162,7 @@ class Network:
                         tf.concat([x, tf.reshape(states, [-1, states.shape[2]])], axis=1),
                         states[:, -1],
                     )
-            return Outputs(self.readout.arrange(head(x)), x, state)
+            return Outputs(self.readout.arrange(head(x)), tf.cast(x, tf.float32), state)
 
         return outputs
 

@@ -42,9 +42,9 @@ class MaskFormat:
         self.starts = np.cumsum([0, *self.sizes])[:-1]
         """Where each of them starts in a mask per part."""
         self._lengths = {
-            nests.dotted(leaf.path) or "action": sum(leaf.sizes(actions.bins))
-            for leaf in actions.leaves
-            if not leaf.continuous
+            nests.dotted(leaf.path) or "action": int(sizes.sum())
+            for leaf, sizes in actions.by_leaf(np.where(actions.continuous, 0, actions.sizes))
+            if sizes.any()
         }
         self._values, self._combinations = sum(self.sizes), math.prod(self.sizes)
         self.joint = actions.is_table or form == "joint" or not self.sizes
@@ -118,7 +118,7 @@ class MaskFormat:
         scores = np.where(legal, rng.random(legal.shape), -1)
         if self.actions.is_table:
             return scores.argmax(axis=1)
-        numbers = rng.integers(self.actions.sizes, size=(len(legal), len(self.actions.sizes)))
+        numbers = rng.integers(self.actions.levels, size=(len(legal), len(self.actions.sizes)))
         if self.joint:
             numbers[:, self.parts] = digits(scores.argmax(axis=1), self.sizes)
         else:

@@ -22,6 +22,7 @@ from raybow.common.specs import nests
 LARGEST_TABLE = 4096
 MAX_PARTS, MAX_VALUES = 4096, 100_000
 DEFAULT_BINS = 21
+_FINE_LEVELS, _MOST_UNRELATED_VALUES = 2**30 + 1, 512
 # A bound from here on, such as float32's largest number, stands for none.
 _UNBOUNDED = 1e30
 _MOST_SHOWN = 12
@@ -48,8 +49,12 @@ class Leaf(BaseModel):
         return () if self.key is None else (self.key, *(key for _, key in self.inner))
 
     @property
-    def continuous(self) -> bool:
+    def is_float(self) -> bool:
         return self.dtype.startswith("float")
+
+    @property
+    def bounds(self) -> list[tuple[int | float, int | float]]:
+        return list(zip(self.low, self.high, strict=True))
 
     @property
     def names(self) -> list[str]:
@@ -58,24 +63,13 @@ class Leaf(BaseModel):
         return [f"{name}{list(index) if index else ''}" for index in np.ndindex(self.shape)]
 
     def describe(self) -> str:
-        ranges = [f"{low:g}..{high:g}" for low, high in zip(self.low, self.high, strict=True)]
+        ranges = [f"{low:g}..{high:g}" for low, high in self.bounds]
         shown = (
             ranges[:1]
             if len(set(ranges)) == 1
             else ranges[:_MOST_SHOWN] + ["..."] * (len(ranges) > _MOST_SHOWN)
         )
         return f"{nests.dotted(self.path) or 'action'}: {self.dtype} {self.shape} in {', '.join(shown)}"
-
-    def sizes(self, bins: int) -> list[int]:
-        bounds = zip(self.low, self.high, strict=True)
-        return [bins if self.continuous else int(high - low) + 1 for low, high in bounds]
-
-    def values(self, bins: int) -> list[np.ndarray]:
-        """The values of each part. Bins are evenly spaced, and include both bounds."""
-        bounds, share = zip(self.low, self.high, strict=True), np.arange(bins) / (bins - 1)
-        if self.continuous:
-            return [(a * (1 - share) + b * share).clip(a, b).astype(self.dtype) for a, b in bounds]
-        return [np.array(range(int(a), int(b) + 1), self.dtype) for a, b in bounds]
 
 
 class Actions(BaseModel):
@@ -89,7 +83,10 @@ class Actions(BaseModel):
     container: Container
     leaves: tuple[Leaf, ...] = Field(alias="parts")
     bins: int = DEFAULT_BINS
-    """The number of values of each continuous part."""
+    fine: bool = False
+    """A continuous part may take any value, and not only one of its `bins`."""
+    widest: int = MAX_VALUES
+    """A part of whole numbers that has more values than this is continuous too."""
 
     @classmethod
     def from_dm_env(cls, action_spec: Any) -> Self:
@@ -111,33 +108,60 @@ class Actions(BaseModel):
         container = _container(action_spec) if found[0][0] else "array"
         return cls(container=container, parts=tuple(leaves)).with_bins(DEFAULT_BINS)
 
-    def with_bins(self, bins: int) -> Self:
-        bins = bins if any(leaf.continuous for leaf in self.leaves) else DEFAULT_BINS
-        actions = type(self)(container=self.container, parts=self.leaves, bins=bins)
+    def with_bins(self, bins: int | None, *, masked: bool = False) -> Self:
+        """Without `bins`, it is `fine`. A mask speaks of single values, so then no whole numbers join in."""
+        fine, widest = bins is None, MAX_VALUES if masked or bins else _MOST_UNRELATED_VALUES
+        plain = type(self)(container=self.container, parts=self.leaves)
+        actions = type(self)(
+            container=self.container, parts=self.leaves, bins=bins or DEFAULT_BINS, fine=fine, widest=widest
+        )
+        actions = actions if any(actions.continuous) else plain
         if sum(sizes := actions.sizes) > MAX_VALUES:
             raise UsageError(
                 f"The parts of the action have {sum(sizes):,} values, and raybow learns at most "
                 f"{MAX_VALUES:,}. {actions.names[sizes.index(max(sizes))]!r} has {max(sizes):,}. Offer "
-                "fewer, or declare a wide range as floats, which get agent.action_bins values."
+                "fewer, or declare a wide range as floats."
             )
         return actions
 
     @property
+    def setting(self) -> int | None:
+        """A value for `with_bins` that gives these actions."""
+        return None if self.fine else self.bins
+
+    @property
     def names(self) -> list[str]:
-        """One for each part, as are `sizes`, `continuous` and `values`."""
+        """One for each part, as are `continuous`, `sizes`, `levels` and `values`."""
         return [name for leaf in self.leaves for name in leaf.names]
 
     @functools.cached_property
-    def sizes(self) -> list[int]:
-        return [size for leaf in self.leaves for size in leaf.sizes(self.bins)]
-
-    @property
     def continuous(self) -> list[bool]:
-        return [leaf.continuous for leaf in self.leaves for _ in leaf.low]
+        return [count > self.widest for count in self._counts]
+
+    @functools.cached_property
+    def sizes(self) -> list[int]:
+        """How many of its values the network gives a return for."""
+        return [self.bins if count > self.widest else int(count) for count in self._counts]
+
+    @functools.cached_property
+    def levels(self) -> list[int]:
+        """How many values it can take. They are evenly spaced, and include both bounds."""
+        return [int(min(count, _FINE_LEVELS)) for count in self._counts] if self.fine else self.sizes
 
     @property
     def values(self) -> list[np.ndarray]:
-        return [values for leaf in self.leaves for values in leaf.values(self.bins)]
+        """Those that `sizes` counts."""
+        parts = [(low, high, leaf.dtype) for leaf in self.leaves for low, high in leaf.bounds]
+        return [_values(np.arange(size), size, *part) for size, part in zip(self.sizes, parts, strict=True)]
+
+    @property
+    def _counts(self) -> list[float]:
+        return [math.inf if leaf.is_float else b - a + 1 for leaf in self.leaves for a, b in leaf.bounds]
+
+    def by_leaf(self, of_parts: Sequence[Any] | np.ndarray) -> list[tuple[Leaf, np.ndarray]]:
+        """Cuts what has an element for each part into those of each leaf."""
+        ends = np.cumsum([len(leaf.low) for leaf in self.leaves])
+        return list(zip(self.leaves, np.split(np.asarray(of_parts), ends[:-1]), strict=True))
 
     @functools.cached_property
     def is_table(self) -> bool:
@@ -161,20 +185,20 @@ class Actions(BaseModel):
         return self._decoder(np.asarray(numbers))
 
     def encode(self, action: Any) -> np.ndarray | None:
-        """The numbers of one action, with the nearest bins, or `None` if it is no action of this space."""
+        """The numbers of one action, or of the nearest, or `None` if it is no action of this space."""
         numbers = []
-        for leaf in self.leaves:
+        for leaf, levels in self.by_leaf(self.levels):
             try:
                 values = np.asarray(nests.pick(action, leaf.path), float).reshape(len(leaf.low))
             except (LookupError, AttributeError, TypeError, ValueError):
                 return None
             low, width = np.array(leaf.low), np.subtract(leaf.high, leaf.low)
-            places = (values - low) * ((self.bins - 1) / np.where(width, width, 1) if leaf.continuous else 1)
-            nearest = places.round().clip(0, np.subtract(leaf.sizes(self.bins), 1))
-            within = (values >= low - 1e-6 * width) & (values <= low + (1 + 1e-6) * width)
-            if not (within if leaf.continuous else places == nearest).all():
+            slack = 1e-6 * width * leaf.is_float
+            within = (values >= low - slack) & (values <= low + width + slack)
+            if not (within.all() and (leaf.is_float or (values % 1 == 0).all())):
                 return None
-            numbers += nearest.astype(int).tolist()
+            places = (values - low) * ((levels - 1) / np.where(width, width, 1))
+            numbers += places.round().clip(0, levels - 1).astype(int).tolist()
         return np.array(numbers @ strides(self.sizes) if self.is_table else numbers)
 
     @functools.cached_property
@@ -185,24 +209,33 @@ class Actions(BaseModel):
 class _Decoder:
     def __init__(self, actions: Actions) -> None:
         self._table = actions.sizes if actions.is_table else None
-        self._leaves, start = [], 0
-        for leaf in actions.leaves:
-            values = leaf.values(actions.bins)
-            offsets = np.cumsum([0, *map(len, values[:-1])])
-            self._leaves.append(
-                (slice(start, start + len(values)), offsets, np.concatenate(values), leaf.shape)
+        self._leaves = [
+            (
+                parts,
+                (np.take(actions.levels, parts), np.array(leaf.low), np.array(leaf.high), leaf.dtype),
+                leaf.shape,
             )
-            start += len(values)
+            for leaf, parts in actions.by_leaf(range(len(actions.sizes)))
+        ]
         self._routes = [((actions.container, leaf.key), *leaf.inner) for leaf in actions.leaves]
 
     def __call__(self, numbers: np.ndarray) -> Any:
         if self._table:
             numbers = digits(numbers, self._table)
         arrays = [
-            values[numbers[..., columns] + offsets].reshape(numbers.shape[:-1] + shape)[()]
-            for columns, offsets, values, shape in self._leaves
+            _values(numbers[..., parts], *scale).reshape(numbers.shape[:-1] + shape)[()]
+            for parts, scale, shape in self._leaves
         ]
         return _nest(list(zip(self._routes, arrays, strict=True)))
+
+
+def _values(numbers: np.ndarray, levels: Any, low: Any, high: Any, dtype: str) -> np.ndarray:
+    """What the numbers stand for, among `levels` values from `low` to `high`."""
+    if dtype.startswith("float"):
+        share = numbers / (levels - 1)
+        return np.minimum(np.maximum(low * (1 - share) + high * share, low), high).astype(dtype)
+    steps = np.rint(numbers * ((high - low) / np.maximum(levels - 1, 1)))
+    return (low + steps.astype(np.int64)).astype(dtype)
 
 
 def strides(sizes: Sequence[int]) -> np.ndarray:
@@ -258,6 +291,6 @@ def _leaf(nest: Any, path: nests.Path, spec: specs.Array) -> Leaf:
         if not -_UNBOUNDED < a <= b < _UNBOUNDED:
             raise UsageError(
                 f"The action's part {leaf.names[index]!r} is unbounded: it goes from {a:.3g} to {b:.3g}. "
-                "Give it the lowest and the highest value that make sense, which raybow divides into bins."
+                "Give it the lowest and the highest value that make sense."
             )
     return leaf

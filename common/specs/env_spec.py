@@ -205,9 +205,10 @@ class EnvSpec(BaseModel):
             update={"entries": (*self.inputs, mask), "mask_apart": True, "mask_form": form}
         )
 
-    def with_bins(self, bins: int) -> Self:
+    def with_bins(self, bins: int | None) -> Self:
         game = self.game and self.game.with_bins(bins)
-        return self.model_copy(update={"actions": self.actions.with_bins(bins), "game": game})
+        actions = self.actions.with_bins(bins, masked=self.masked or bool(game))
+        return self.model_copy(update={"actions": actions, "game": game})
 
     def seating(self) -> Seating:
         assert self.game is not None

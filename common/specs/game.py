@@ -69,8 +69,9 @@ class Game(BaseModel):
         labels = np.array([self.names.index(leaders.get(name, name)) for name in self.names])
         return labels == np.unique(labels)[:, None]
 
-    def with_bins(self, bins: int) -> Self:
-        return self.model_copy(update={"actions": tuple(each.with_bins(bins) for each in self.actions)})
+    def with_bins(self, bins: int | None) -> Self:
+        actions = tuple(each.with_bins(bins, masked=True) for each in self.actions)
+        return self.model_copy(update={"actions": actions})
 
 
 class Seating:

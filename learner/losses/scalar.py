@@ -12,7 +12,7 @@ def huber_loss(head: ScalarHead, outputs: tf.Tensor, targets: Distribution) -> t
     return huber(error), error
 
 
-def huber(error: tf.Tensor) -> tf.Tensor:
-    """Of an absolute error. It is quadratic over the whole width of the bounds: less would learn medians."""
-    near = tf.minimum(error, 20.0)
+def huber(error: tf.Tensor, width: tf.Tensor | float = 20.0) -> tf.Tensor:
+    """Of an absolute error. It is quadratic over the bounds' whole `width`: less would learn medians."""
+    near = tf.minimum(error, width)
     return near * (error - near / 2)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from raybow.common.specs.actions import Actions, digits, strides
 
@@ -12,31 +13,45 @@ class ExportedActions:
         self._actions = actions
         self.shape = actions.leaves[0].shape if actions.container == "array" else (len(actions.sizes),)
         """The shape of one action. The parts of a dict or tuple stand in a row."""
-        values = np.concatenate(actions.values, dtype=float if any(actions.continuous) else np.int64)
+        values = np.concatenate(
+            actions.values, dtype=float if any(leaf.is_float for leaf in actions.leaves) else np.int64
+        )
         narrow = values.dtype.kind == "f" and (values.astype(np.float32) == values).all()
         self.values = values.astype(np.float32) if narrow else values
         """The values of all parts, side by side."""
         self.starts = np.cumsum([0, *actions.sizes[:-1]], dtype=np.int32)
         """Where each part starts in `values`."""
+        self.proposed = np.logical_and(actions.continuous, actions.fine)
+        """The parts that may take values between those."""
+        self._low, self._high = np.array([each for leaf in actions.leaves for each in leaf.bounds], float).T
+        self._steps = (self._high - self._low) / np.maximum(np.subtract(actions.levels, 1), 1)
+        self._whole = np.array([not leaf.is_float for leaf in actions.leaves for _ in leaf.low], float)
 
     def table(self) -> np.ndarray:
         """Each action of a table."""
         parts = digits(np.arange(self._actions.count), self._actions.sizes)
         return self.values[parts + self.starts].reshape(-1, *self.shape)
 
+    def decode(self, numbers: tf.Tensor) -> tf.Tensor:
+        """`Actions.decode`, in the graph."""
+        if self._actions.is_table:
+            return tf.gather(self.table(), numbers)
+        values = self._low + tf.cast(numbers, tf.float64) * self._steps
+        values = tf.minimum(values + self._whole * (tf.round(values) - values), self._high)
+        return tf.reshape(tf.cast(values, self.values.dtype), [-1, *self.shape])
+
     def numbers(self, played: np.ndarray) -> np.ndarray:
-        """The indices of a batch of actions. A value between two bins gets the nearer one."""
-        values = np.split(self.values, self.starts[1:])
-        columns = played.reshape(len(played), -1).T
-        nearest = [np.abs(x[:, None] - own).argmin(axis=1) for x, own in zip(columns, values, strict=True)]
-        parts = np.stack(nearest, axis=1)
+        """The indices of a batch of actions, or of the nearest."""
+        parts = np.rint((played.reshape(len(played), -1) - self._low) / np.where(self._steps, self._steps, 1))
+        parts = parts.clip(0, np.subtract(self._actions.levels, 1))
         return (parts @ strides(self._actions.sizes) if self._actions.is_table else parts).astype(np.int32)
 
     def regrets(self, values: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-        """By how much the numbers, each among its own values, trail the highest."""
+        """By how much the numbers, each among its own values, trail the highest. Proposed parts have none."""
         starts = self.starts[: 1 if self._actions.is_table else None]
-        taken = np.take_along_axis(values, numbers.reshape(len(values), -1) + starts, axis=1)
-        return np.maximum.reduceat(values, starts, axis=1) - taken
+        chosen = ~self.proposed[: len(starts)]
+        taken = np.take_along_axis(values, numbers.reshape(len(values), -1) * chosen + starts, axis=1)
+        return (np.maximum.reduceat(values, starts, axis=1) - taken) * chosen
 
     def described(self) -> dict[str, Any]:
         """The actions as the JSON file beside an export lists them."""
@@ -46,8 +61,8 @@ class ExportedActions:
         else:
             values = np.split(self.values, self.starts[1:])
             description["parts"] = [
-                {"name": name, "values": own.tolist()}
-                for name, own in zip(actions.names, values, strict=True)
+                {"name": name, "values": own.tolist(), "takes_values_between": bool(between)}
+                for name, own, between in zip(actions.names, values, self.proposed, strict=True)
             ]
         if actions.container != "array":
             description["action_parts"] = [

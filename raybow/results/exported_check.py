@@ -17,7 +17,7 @@ _EPISODES, _STEPS = 50, 20
 def check(model: Model, network: Network) -> float:
     """Returns the largest difference in the values. The model and the policy each keep their own state."""
     spec, described, typical = network.architecture.spec, model_inputs(network), network.typical_inputs()
-    policy, rng = BatchPolicy(network, _EPISODES, exploring=True), np.random.default_rng(0)
+    policy, rng = BatchPolicy(network, _EPISODES, exploring=True, valued=True), np.random.default_rng(0)
     exported, largest = ExportedActions(spec.actions), 0.0
     no_noise = np.zeros((_EPISODES, network.noise_size), np.float32)
     memory = models_memory = np.zeros((_EPISODES, network.architecture.state_size), np.float32)
@@ -37,7 +37,13 @@ def check(model: Model, network: Network) -> float:
         values = legal_values if spec.mask_apart else decision.values.numpy()
         tolerance = TOLERANCE * max(1.0, np.abs(values).max())
         difference = float(np.abs(got_values - values).max())
-        if not difference <= tolerance or exported.regrets(legal_values, played).max() > 2 * tolerance:
+        alike = difference <= tolerance and exported.regrets(legal_values, played).max() <= 2 * tolerance
+        if exported.proposed.any():
+            own = policy.decide(stacks, mask, memory, no_noise, np.where(exported.proposed, -1, played))[0]
+            alike &= (
+                np.abs(own.actions.numpy() - played) <= 1 + TOLERANCE * np.array(spec.actions.levels)
+            ).all()
+        if not alike:
             raise RunError(
                 f"The exported model differs from the policy, by up to {difference:.3g} in its values or in "
                 "its actions, so nothing was written. With a torso of your own, try the other format."

@@ -147,14 +147,8 @@ def _frozen(network: Network) -> tuple[Any, list[tf.TensorSpec]]:
         mask = _as_held(spec, stacks[MASK][:, -1]) if spec.masked else None
         packed = network.packing.pack(stacks, -1, stack, library=tf)
         decision = decide(network, packed, mask, inputs[-1] if architecture.memory else None)
-        if spec.actions.is_table:
-            actions = tf.gather(exported.table(), decision.actions)
-        else:
-            actions = tf.reshape(
-                tf.gather(exported.values, decision.actions + exported.starts), [-1, *exported.shape]
-            )
         values = decision.legal_values if spec.mask_apart else decision.values
-        return [values, actions, decision.memory][: len(output_names(network))]
+        return [values, exported.decode(decision.actions), decision.memory][: len(output_names(network))]
 
     signature = [tf.TensorSpec([None, *each.shape], each.dtype, each.name) for each in described.values()]
     signature += [tf.TensorSpec([None, architecture.state_size], name=STATE)] * bool(architecture.memory)

@@ -4,7 +4,7 @@ from raybow.common.config import Config
 from raybow.common.errors import UsageError
 from raybow.common.networks.architecture import Architecture
 from raybow.common.utils.memory import machine_memory, size_text
-from raybow.settings.keys import flatten, to_config
+from raybow.settings.keys import Settings, flatten, to_config
 from raybow.settings.migration import migrated_settings
 
 # Fields of an `Architecture`, and the keys that they come from.
@@ -47,11 +47,17 @@ def require_resumable(stored: dict, config: Config) -> None:
             )
 
 
+def network_settings(stored: Architecture) -> Settings:
+    """Those of a stored network's keys whose defaults may have been others when it was made."""
+    fields = ["head", "noisy", "noisy_hidden", "hidden", *["atoms"] * (stored.head != "scalar")]
+    return {_KEYS_OF_FIELDS[field]: getattr(stored, field) for field in fields}
+
+
 def require_same_network(stored: Architecture, architecture: Architecture, whose: str) -> None:
     for field, key in _KEYS_OF_FIELDS.items():
         if (before := getattr(stored, field)) != (now := getattr(architecture, field)):
             raise UsageError(f"{key} is {now}, but {whose} was made with {before}. Set it to that.")
-    if (before := stored.spec.actions.bins) != (now := architecture.spec.actions.bins):
+    if (before := stored.spec.actions.setting) != (now := architecture.spec.actions.setting):
         raise UsageError(f"agent.action_bins is {now}, but {whose} was made with {before}. Set it to that.")
     if stored.custom_torso != architecture.custom_torso or any(
         stored.torso_of(entry) != architecture.torso_of(entry) for entry in stored.spec.inputs

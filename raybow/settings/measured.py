@@ -4,17 +4,19 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from raybow.actors.sources.envs.survey import Survey
 from raybow.common.networks.architecture import as_image, natural_torso
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.settings.keys import Settings, value_of
-from raybow.settings.presets import BOARDS, MAZES, SHORT_EPISODES, VECTORS
+from raybow.settings.presets import BOARDS, MAZES
 
 Choice = tuple[str, Settings]
 """What was seen, and what follows from it. The reason is empty where the specs alone decide."""
 
 _SHORT_EPISODE_STEPS, _SMALL_BOARD_CELLS = 10, 99
-_DECAY_STEPS_PER_ACTION, _LEAST_DECAY_STEPS = 1_000, 3_000
+_DECAY_STEPS_PER_ACTION, _DECAY_STEPS = 1_000, (3_000, 40_000)
 _FAST_STEP_SECONDS, _MANY_STREAMS = 5e-6, 256
 _LEAST_CHUNK_SIZE = 64
 # They leave room, within a fifth, for the last evaluation and the last figure. With `stop.return`, a run ends
@@ -60,8 +62,15 @@ def _choices(
         )
     if value("network.memory") or "nature" in torsos:
         return
-    if spec.actions.is_table:
-        yield from _for_a_table(found, spec)
+    actions = spec.actions
+    cells = sum(math.prod(image.size) for entry in spec.inputs if (image := as_image(entry)))
+    if actions.is_table or not cells:
+        choices = (
+            sum(actions.sizes) - actions.bins * sum(actions.continuous) if actions.fine else actions.count
+        )
+        yield "", {"exploration.decay_steps": int(np.clip(_DECAY_STEPS_PER_ACTION * choices, *_DECAY_STEPS))}
+    if actions.is_table and cells:
+        yield "", _for_a_board(found, cells)
     if timed and (found.step_seconds or 1) < _FAST_STEP_SECONDS and (found.streams or 0) >= _MANY_STREAMS:
         factors = {"agent.batch_size": 2, "replay.samples_per_insert": 0.25, "steps": 4, "replay.capacity": 4}
         yield "Steps cost less than updates", {key: factor * value(key) for key, factor in factors.items()}
@@ -74,15 +83,7 @@ def full_chunks(envs: int, chunk_steps: int) -> Settings:
     return {"actors.chunk_steps": math.ceil(_LEAST_CHUNK_SIZE / envs)} if too_small else {}
 
 
-def _for_a_table(found: Survey, spec: EnvSpec) -> Iterator[Choice]:
-    cells = sum(math.prod(image.size) for entry in spec.inputs if (image := as_image(entry)))
+def _for_a_board(found: Survey, cells: int) -> Settings:
     if cells > _SMALL_BOARD_CELLS and not found.is_maze:
-        yield "", {"exploration.decay_steps": 20_000, "replay.min_size": 2_000}
-        return
-    yield "", BOARDS if cells else VECTORS
-    decay = min(max(_LEAST_DECAY_STEPS, _DECAY_STEPS_PER_ACTION * spec.actions.count), 40_000)
-    yield f"There are {spec.actions.count:,} actions to try", {"exploration.decay_steps": decay}
-    if found.longest_episode <= _SHORT_EPISODE_STEPS:
-        yield f"Random episodes last {found.longest_episode} step(s) at most", SHORT_EPISODES
-    elif found.steady_reward and not cells:  # All that there is to learn lies far ahead.
-        yield "Every random step pays the same", {"agent.n_step": 16}
+        return {"exploration.decay_steps": 20_000, "replay.min_size": 2_000}
+    return BOARDS | ({"agent.n_step": 3} if found.longest_episode <= _SHORT_EPISODE_STEPS else {})

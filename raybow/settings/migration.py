@@ -5,6 +5,15 @@ from typing import Any
 
 from raybow.settings.keys import Settings, flatten
 
+# What a run did while these keys did not exist.
+_BEFORE_THEIR_KEYS = {
+    "agent.head": "categorical",
+    "agent.action_bins": 21,
+    "agent.rate_decay_updates": 0,
+    "actors.inference": "local",
+    "eval.processes": 1,
+}
+
 
 def migrated_settings(stored: Mapping[str, Any]) -> Settings:
     """The settings in a run's own `config.yaml` or checkpoint. A user's file is never migrated.
@@ -17,10 +26,11 @@ def migrated_settings(stored: Mapping[str, Any]) -> Settings:
     if isinstance(agent := nested.get("agent"), Mapping):
         nested["agent"] = {key: value for key, value in agent.items() if key != "distributional"}
         scalar = agent.get("distributional") in (False, "no", "off")
-    settings = {"actors.inference": "local", "eval.processes": 1} | flatten(nested)
+    settings = flatten(nested)
     if "format" not in stored:
         revision = 2 if "agent.head" in settings else 1
         settings = {"network.revision": revision, "exploration.scout_share": 0.0} | settings
+    settings = _BEFORE_THEIR_KEYS | settings
     return settings | {"agent.head": "scalar"} if scalar else settings
 
 

@@ -62,19 +62,40 @@ PIXELS_ON_A_GPU: Settings = {
     "learner.publish_period_updates": 16,
 }
 
-# For discrete actions. Long returns and frequent target copies propagate rewards quickly.
+# The recipe for observations without an image. docs/learning.md has the reasons.
 VECTORS: Settings = {
-    "agent.n_step": 6,
+    "agent.head": "twohot",
+    "agent.noisy": False,
     "agent.batch_size": 128,
     "agent.learning_rate": 2e-3,
-    "agent.target_period_updates": 8,
-    "agent.atoms": 32,
-    "agent.noisy_hidden": False,
-    "agent.average_updates": 250,
+    "agent.rate_decay_updates": 2_000,
+    "agent.target_period_updates": 32,
+    "agent.average_updates": 4_000,
+    "replay.capacity": 300_000,
+    "replay.priority_exponent": 0.2,
     "learner.block_updates": 16,
     "learner.publish_period_updates": 16,
 }
-BOARDS: Settings = VECTORS | {
+# Each part changes little of a return, so further steps would drown it in their luck.
+PARTS: Settings = {"agent.n_step": 1, "agent.target_period_updates": 16}
+# A proposer changes quickly, and its critic has to hear soon what came of that.
+RANGES: Settings = {
+    "agent.learning_rate": 1e-3,
+    "agent.rate_decay_updates": 0,
+    "agent.average_updates": 300,
+    "replay.capacity": 500_000,
+    "actors.envs_per_actor": 8,
+    "actors.chunk_steps": 8,
+}
+
+# Long returns and frequent target copies propagate rewards quickly.
+_QUICK: Settings = {
+    "agent.n_step": 6,
+    "agent.atoms": 32,
+    "agent.noisy_hidden": False,
+    "learner.block_updates": 16,
+}
+BOARDS: Settings = _QUICK | {
     "agent.batch_size": 64,
     "agent.learning_rate": 1e-3,
     "agent.target_period_updates": 16,
@@ -83,19 +104,16 @@ BOARDS: Settings = VECTORS | {
     "actors.envs_per_actor": 16,
     "learner.publish_period_updates": 32,
 }
-# Rewards propagate over few steps here, so these settings favour precise values.
-SHORT_EPISODES: Settings = {
-    "agent.n_step": 3,
-    "agent.learning_rate": 1e-3,
-    "agent.target_period_updates": 32,
-    "agent.average_updates": 500,
-}
 
 PRESETS: dict[str, Settings] = {
-    "cartpole": VECTORS
+    "cartpole": _QUICK
     | {
         "env.id": "CartPole-v1",
         "steps": 200_000,
+        "agent.batch_size": 128,
+        "agent.learning_rate": 2e-3,
+        "agent.target_period_updates": 8,
+        "learner.publish_period_updates": 16,
         "exploration.decay_steps": 3_000,
         "eval.period_steps": 2_000,
         "eval.episodes": 20,
@@ -232,36 +250,16 @@ AUTOSCALED: Settings = {"cluster.wait_seconds": 900.0}
 MAZES: Settings = {"agent.discount": 0.95}
 
 
-# Noise in the scores of many parts would add up to a bias in the values.
-PARTS: Settings = {"agent.noisy": False}
-# A random torque teaches little, and the next state follows smoothly, so learning takes over early.
-CONTINUOUS: Settings = {
-    "agent.average_updates": 100,
-    "exploration.decay_steps": 5_000,
-    "replay.capacity": 500_000,
-    "replay.min_size": 500,
-    "replay.samples_per_insert": 32.0,
-    "actors.envs_per_actor": 8,
-    "eval.period_steps": 2_000,
-}
-MANY_JOINTS: Settings = {
-    "agent.batch_size": 128,
-    "agent.learning_rate": 5e-4,
-    "replay.samples_per_insert": 16.0,
-    "network.hidden": [256, 256],
-}
-LONG_EPISODES: Settings = {"eval.period_steps": 10_000}
-_FEW_JOINTS, _LONG_EPISODE_STEPS = 2, 350
-
-
-def defaults_for(spec: EnvSpec, longest_episode: int, preset: Settings) -> Settings:
-    """What differs from the defaults for a vector and a table of actions: by the preset, or by the specs."""
+def defaults_for(spec: EnvSpec, preset: Settings, *, remembers: bool) -> Settings:
+    """By the preset, or by the specs. Games and memory have layers of their own."""
     torsos, actions = {natural_torso(entry) for entry in spec.inputs}, spec.actions
     defaults = preset or (PIXELS if "nature" in torsos else GRIDS if "minatar" in torsos else {})
-    if not defaults and all(actions.continuous):
-        defaults = CONTINUOUS | (MANY_JOINTS if len(actions.sizes) > _FEW_JOINTS else {})
-        defaults |= LONG_EPISODES if longest_episode > _LONG_EPISODE_STEPS else {}
-    return defaults if actions.is_table else defaults | PARTS
+    if not (defaults or spec.game or remembers):
+        defaults = VECTORS | (RANGES if actions.fine else {} if actions.is_table else PARTS)
+        if actions.fine:
+            defaults["replay.samples_per_insert"] = 32.0 * min(2, len(actions.sizes))
+    # Noise in the scores of many parts would add up to a bias in the values.
+    return defaults if actions.is_table else defaults | {"agent.noisy": False}
 
 
 # Noisy layers are off: the other seats would learn to count on the noise's mistakes.

@@ -12,9 +12,11 @@ from raybow.common.config import BUILT_IN_TORSOS, Config, EnvConfig
 from raybow.common.errors import UsageError
 from raybow.common.networks.architecture import Architecture
 from raybow.common.networks.packing import require_trainable_size
+from raybow.common.specs.actions import DEFAULT_BINS
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.common.utils.user_code import absolute_reference, forget_edited_modules
 from raybow.settings.environment import held_out, require_same_spec, stored_form, surveyed, warnings_of
+from raybow.settings.fit import network_settings
 from raybow.settings.games import game_defaults, game_settings
 from raybow.settings.keys import Settings, flatten, to_config, value_of
 from raybow.settings.machine import Machine
@@ -91,7 +93,7 @@ def resolve(
     players = {key: read_player(key, given.get(key), found.spec) for key in PLAYER_KEYS}
 
     defaults = {"env.frame_stack": 4 if maker.is_atari else 1, "actors.inference": "local"}
-    defaults |= defaults_for(spec, found.longest_episode, preset)
+    defaults |= defaults_for(spec, preset, remembers=bool(draft.network.memory))
     if "steps" in given:
         defaults["guide.steps"] = max(1, draft.steps * 2 // 3)
     if draft.cluster.autoscale:
@@ -105,9 +107,8 @@ def resolve(
         measured, further_notes = measured_defaults(found, spec, defaults, given, timed=processes != "one")
         defaults, notes = defaults | measured, notes + further_notes
     if earlier:  # It may have been made under other defaults.
-        defaults["agent.noisy_hidden"] = earlier.noisy_hidden
+        defaults |= network_settings(earlier)
         defaults |= {"network.torso": "btr"} if earlier.torso == "btr" and not preset else {}  # as on a GPU
-        defaults |= {} if earlier.head == "scalar" else {"agent.atoms": earlier.atoms}
 
     def planned(sized: Settings) -> Plan:
         chosen = defaults | sized
@@ -190,9 +191,10 @@ def _read_environment(
         revision = earlier.revision
     else:
         spec = stored_form(found, revision)
-    spec = spec.with_bins(draft.agent.action_bins)
+    usual_bins = earlier.spec.actions.setting if earlier else DEFAULT_BINS if spec.game else None
+    spec = spec.with_bins(bins := draft.agent.action_bins if "agent.action_bins" in given else usual_bins)
 
-    demanded = {"network.revision": given.get("network.revision", revision)}
+    demanded = {"network.revision": given.get("network.revision", revision), "agent.action_bins": bins}
     warnings = list(warnings_of(found, spec, draft))
     if found.sharing and processes == "one":
         raise UsageError(

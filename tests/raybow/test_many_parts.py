@@ -5,7 +5,7 @@ import json
 import numpy as np
 import onnxruntime
 import pytest
-from part_envs import JobAndMachine, Masked, MaskedValves, SetPoint
+from part_envs import Generous, JobAndMachine, Masked, MaskedValves, SetPoint
 
 import raybow
 from raybow.store.checkpoints import Checkpoints
@@ -49,10 +49,24 @@ def test_parts_learn_to_agree_though_the_best_job_is_the_worst_on_average(tmp_pa
 
 
 @pytest.mark.learning
-def test_continuous_parts_find_their_set_points_to_within_a_bin(tmp_path):
-    policy, env = learn(tmp_path, SetPoint, 6_000, {"agent.head": "quantile", "agent.atoms": 8}), SetPoint()
+@pytest.mark.parametrize(
+    ("settings", "error"),
+    [({"agent.head": "quantile", "agent.atoms": 8, "agent.action_bins": 21}, 0.051), ({}, 0.025)],
+)
+def test_continuous_parts_find_their_set_points(tmp_path, settings, error):
+    policy, env = learn(tmp_path, SetPoint, 6_000, settings), SetPoint()
     for cue in (0, 1):
-        assert (np.abs(policy.act([cue, 0]) - env.target(cue)) / (env.high - env.low)).max() < 0.051
+        assert (np.abs(policy.act([cue, 0]) - env.target(cue)) / (env.high - env.low)).max() < error
+
+
+@pytest.mark.learning
+def test_precision_does_not_depend_on_the_bounds_for_floats_or_whole_numbers_beside_a_choice(tmp_path):
+    policy = learn(tmp_path, Generous, 14_000, {})
+    for cue in (0, 1):
+        action, wanted = policy.act([cue, 0]), Generous.WANTED[cue]
+        assert action["switch"] == cue
+        assert action["force"][0] == pytest.approx(wanted[0], abs=0.3)
+        assert action["units"] == pytest.approx(wanted[1], abs=15)
 
 
 @pytest.mark.learning
@@ -68,11 +82,13 @@ def test_a_run_with_memory_and_a_joint_mask_resumes_with_its_bins(tmp_path):
     assert status(tmp_path / "run")["env_faults"] == 0
 
 
-@pytest.mark.parametrize("form", ["row", "joint"])
-def test_an_export_takes_the_mask_in_the_environments_form_and_carries_all_parts_in_its_state(tmp_path, form):
+@pytest.mark.parametrize(("form", "bins"), [("row", 5), ("joint", None)])
+def test_an_export_takes_the_mask_in_the_environments_form_and_carries_all_parts_in_its_state(
+    tmp_path, form, bins
+):
     kwargs = {"size": 3, "form": form, "dial": True}
     run = untrained_run(
-        tmp_path / "run", Masked, {"env.kwargs": kwargs, "network.memory": 4, "agent.action_bins": 5}
+        tmp_path / "run", Masked, {"env.kwargs": kwargs, "network.memory": 4, "agent.action_bins": bins}
     )
     export, policy, env = (
         raybow.export(run, "onnx", tmp_path / "a.onnx"),
@@ -83,14 +99,15 @@ def test_an_export_takes_the_mask_in_the_environments_form_and_carries_all_parts
         json.loads(export.description.read_text()),
         onnxruntime.InferenceSession(export.path),
     )
-    assert description["parts"][1] == {"name": "speed[0]", "values": [1, 1.25, 1.5, 1.75, 2]}
+    shown = np.linspace(1, 2, bins or 21, dtype=np.float32).tolist()
+    assert description["parts"][1] == {"name": "speed[0]", "values": shown, "takes_values_between": not bins}
     (observation, _), state = env.reset(seed=0), np.zeros((1, 7), np.float32)
     for _ in range(2):
         inputs = {"observation": observation[None], "state": state, "action_mask": env.mask().reshape(1, -1)}
         values, (played,), state = session.run(None, inputs)
         np.testing.assert_allclose(policy.q_values(observation, env.mask()), values[0], atol=1e-3)
         action = policy.act(observation, env.mask())
-        assert [action["job"], *action["speed"], action["tools"]["machine"]] == played.tolist()
+        assert [action["job"], *action["speed"], action["tools"]["machine"]] == pytest.approx(played.tolist())
         observation, *_ = env.step(action)
 
 
@@ -99,7 +116,7 @@ def test_an_export_takes_the_mask_in_the_environments_form_and_carries_all_parts
     [
         ({"size": 2}, "4, each with a value of its own, masked\nmask           per part"),
         ({"size": 2, "source": "observation", "form": "joint"}, "mask           joint"),
-        ({"form": "joint", "dial": True}, "3 part(s) with 161 values in all, 21 for each continuous part"),
+        ({"form": "joint", "dial": True}, "3 part(s), 1 of them continuous, masked"),
     ],
 )
 def test_check_says_how_it_reads_the_actions_and_their_mask(raybow_command, kwargs, words):

@@ -170,6 +170,16 @@ def test_a_slow_simulator_gets_more_updates_unless_the_run_is_repeatable_or_the_
     assert [plan.config.eval.time_share for plan in (timed, aiming, inline)] == [0.1, 0.15, None]
 
 
-@pytest.mark.parametrize(("env", "long"), [("MountainCar-v0", True), ("FrozenLake-v1", False)])
-def test_only_a_steady_reward_gets_the_longest_returns_which_would_bias_the_values_of_a_rare_one(env, long):
-    assert (resolve(None, env, {}).config.agent.n_step == 16) == long
+@pytest.mark.parametrize(
+    ("env", "settings", "head", "fine"),
+    [
+        ("MountainCar-v0", {}, "twohot", False),
+        ("Pendulum-v1", {}, "twohot", True),
+        ("Pendulum-v1", {"agent.action_bins": 5}, "twohot", False),
+        ("Pendulum-v1", {"network.memory": 8}, "categorical", True),
+        ("MinAtar/Breakout-v0", {}, "categorical", False),
+    ],
+)
+def test_the_head_and_the_readout_follow_from_the_specs(env, settings, head, fine):
+    plan = resolve(None, env, settings)
+    assert (plan.architecture.head, plan.spec.actions.fine) == (head, fine)

@@ -98,6 +98,21 @@ class SetPoint(Episodes):
         return -np.sum(np.square((action - self.target(self.cue)) / (self.high - self.low)))
 
 
+class Generous(Episodes):
+    """A force of ±100 of which ±1 is of use, a number of units up to 2,000, and a switch."""
+
+    length = 1
+    WANTED = ((-0.5, 300), (0.8, 400))
+    action_space = spaces.Dict(
+        force=spaces.Box(-100, 100), units=spaces.Discrete(2_001), switch=spaces.Discrete(2)
+    )
+
+    def pay(self, action):
+        force, units = self.WANTED[self.cue]
+        misses = abs(action["force"][0] - force), abs(action["units"] - units) / 50
+        return (action["switch"] == self.cue) - np.log1p(misses).sum()
+
+
 class Masked(Episodes):
     """Two parts of `size` values and maybe a dial. It gives its mask in any form, from any source.
 

@@ -81,8 +81,6 @@ class RandomPlay:
         """In steps. Episodes that have not ended count too."""
         self.paid_early = False
         """Whether a step paid that did not end its episode."""
-        self.rewards: set[float] = set()
-        """The different rewards that the first stream has had."""
         self.step_seconds: list[float] = []
         self._descendants_seconds = 0.0  # at the first step
         self.shrinkage: dict[str, list[float]] = {entry.name: [] for entry in self.declared.inputs}
@@ -240,7 +238,6 @@ class RandomPlay:
         self._lengths += steps.moved
         self.longest_episode = max(self.longest_episode, int(self._lengths.max()))
         self._lengths[steps.first] = 0
-        self.rewards.update(steps.reward[:1][steps.moved[:1]].tolist())
         self.paid_early |= bool(steps.reward[~steps.ended].any())
         for entry in self.declared.inputs:
             dtype, values = "float32" if entry.is_float else entry.dtype, steps.observation[entry.name]

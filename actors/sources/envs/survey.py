@@ -56,8 +56,6 @@ class Survey:
     """It is slow to start, and its steps mostly wait."""
     longest_episode: int
     """In steps, or in a game in the moves of one seat. An unfinished episode never counts as short."""
-    steady_reward: bool
-    """Every step paid the same, and that was not 0."""
     step_seconds: float | None
     """The time of one stream's step. It is the median, which leaves out resets and warming up."""
     step_processor_seconds: float
@@ -111,8 +109,7 @@ def survey(
         if alone.advance() is None:
             raise UsageError(f"Resetting the environment {maker.name} failed:\n{alone.fault}")
         before = statistics(alone.env)
-        longer = episodes or all(alone.declared.actions.continuous)
-        planned = _LONGER_PLAY_STEPS if longer else _STEPS
+        planned = _LONGER_PLAY_STEPS if episodes else _STEPS
         yield _findings(maker, alone, before, planned)
         deadline = time.monotonic() + seconds
         _play(alone, _LEAST_STEPS, math.inf)
@@ -189,7 +186,6 @@ def _findings(maker: EnvMaker, play: RandomPlay, statistics_before: dict[str, by
         is_maze=_may_be_a_maze(play) and play.longest_episode >= _LONG_EPISODE_STEPS,
         waits=play.waits,
         longest_episode=_longest_episode(play, planned),
-        steady_reward=play.steps_played >= _STEPS and len(play.rewards) == 1 and 0 not in play.rewards,
         step_seconds=step_seconds,
         step_processor_seconds=(step_seconds or 0) * play.processor_share,
         process_bytes=process_bytes(),

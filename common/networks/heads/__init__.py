@@ -4,8 +4,10 @@ from raybow.common.networks.heads.base import Head
 from raybow.common.networks.heads.categorical import CategoricalHead
 from raybow.common.networks.heads.quantile import QuantileHead
 from raybow.common.networks.heads.scalar import ScalarHead
+from raybow.common.networks.heads.twohot import TwoHotHead
 
 HEADS: dict[str, type[Head]] = {
+    "twohot": TwoHotHead,
     "categorical": CategoricalHead,
     "quantile": QuantileHead,
     "scalar": ScalarHead,

@@ -13,6 +13,10 @@ class Distribution(NamedTuple):
     returns: tf.Tensor  # [B, atoms]
     probabilities: tf.Tensor  # [B, atoms]
 
+    @property
+    def mean(self) -> tf.Tensor:
+        return tf.reduce_sum(self.returns * self.probabilities, axis=1)
+
 
 class Head(abc.ABC):
     """Reads `size` outputs for each action.
@@ -36,6 +40,21 @@ class Head(abc.ABC):
     @abc.abstractmethod
     def means(self, outputs: tf.Tensor) -> tf.Tensor:
         """The expected returns `[...]` of outputs `[..., size]`, in the units of the rewards."""
+
+    def passed_on(self, distribution: Distribution) -> Distribution:
+        """What a target takes over from the distribution of the state that follows."""
+        return distribution
+
+    def noise(self, outputs: tf.Tensor) -> tf.Tensor:
+        """`[B]`: how large an error is ordinary, in the units of the rewards."""
+        return self.unit() * tf.ones_like(outputs[:, 0])
+
+    def score_worth(self, growth: tf.Tensor) -> tf.Tensor:
+        """What a score of 1 adds to a return. `growth` is learnt, and starts at 1."""
+        return 0.3 * self.unit() * growth
+
+    def follow(self, targets: Distribution, outputs: tf.Tensor, weights: tf.Tensor) -> None:  # noqa: B027
+        """Called after each update, for a head that adapts to its targets."""
 
     def read_bounds(self) -> np.ndarray:
         """A variable's own `numpy` would pass them through any GPU, and so open it."""

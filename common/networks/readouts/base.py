@@ -1,5 +1,6 @@
 """What all readouts have in common."""
 
+import math
 from typing import NamedTuple, Protocol, TypeAlias
 
 import tensorflow as tf
@@ -8,6 +9,14 @@ from raybow.common.networks.heads.base import Distribution, Head
 
 Mask: TypeAlias = tf.Tensor | None
 """bool `[B, MaskFormat.size]`, or `None` if all actions are legal."""
+
+# A part may decide the whole return, or a thousandth of it. So the worth of a score is learnt for each part.
+# Its logarithm moves this much faster than a weight.
+_WORTH_PACE = 10.0
+
+
+def score_worth(head: Head, log_scale: tf.Variable, parts: int = 1) -> tf.Tensor:
+    return head.score_worth(tf.exp(_WORTH_PACE * log_scale)) / math.sqrt(parts)
 
 
 class Return(NamedTuple):
@@ -39,15 +48,21 @@ class Readout(Protocol):
     shape: list[int]
     """The shape of one row of outputs."""
     size: int
-    """The number of outputs of the last dense layer."""
+    """The number of outputs that it takes from the network."""
     features: int
     """The width of an encoded action."""
+    noise_size: int
+    """How many draws of noise it explores by."""
+    shifts: bool
+    """Whether its returns have a shift."""
     variables: dict[str, tf.Variable]
 
     def arrange(self, y: tf.Tensor) -> tf.Tensor:
         """The outputs `[B, *shape]`, from the last layer's `[B, size]`."""
 
-    def choose(self, outputs: tf.Tensor, mask: Mask, forced: tf.Tensor | None = None) -> Choice:
+    def choose(
+        self, outputs: tf.Tensor, mask: Mask, forced: tf.Tensor | None = None, noise: tf.Tensor | None = None
+    ) -> Choice:
         """The best legal action, apart from the numbers in `forced` that are 0 or more."""
 
     def expected(self, outputs: tf.Tensor, mask: Mask, actions: tf.Tensor) -> Return: ...

@@ -15,14 +15,11 @@ import tensorflow as tf
 
 from raybow.common.networks import masks
 from raybow.common.networks.heads.base import Head
-from raybow.common.networks.readouts.base import Choice, Mask, Return
+from raybow.common.networks.readouts.base import Choice, Mask, Return, score_worth
 from raybow.common.networks.readouts.rounds import Round, rounds_of
 from raybow.common.specs.action_masks import MaskFormat
 
 _CONTEXT = 64
-# A part may decide the whole return, or a thousandth of it. So the worth of a score, in the head's units, is
-# learnt for each part. It starts at about this, and its logarithm moves that much faster than a weight.
-_FIRST_SCALE, _SCALE_PACE = 0.3, 10.0
 
 _Pick = Callable[[Round, tf.Tensor, tf.Tensor | None], tf.Tensor]
 """Gets a round, its scores, and which of them are illegal. Gives `[B, parts]`."""
@@ -39,6 +36,10 @@ class _Turn(NamedTuple):
 
 
 class PartsReadout:
+    """It leaves out the parts that are not cut into a few values."""
+
+    noise_size, shifts = 0, True
+
     def __init__(self, mask_format: MaskFormat, head: Head, rng: np.random.Generator) -> None:
         self._masks, self._head, self._rounds = mask_format, head, rounds_of(mask_format)
         rounds, actions = self._rounds, mask_format.actions
@@ -61,7 +62,9 @@ class PartsReadout:
     def arrange(self, y: tf.Tensor) -> tf.Tensor:
         return y
 
-    def choose(self, outputs: tf.Tensor, mask: Mask, forced: tf.Tensor | None = None) -> Choice:
+    def choose(
+        self, outputs: tf.Tensor, mask: Mask, forced: tf.Tensor | None = None, noise: tf.Tensor | None = None
+    ) -> Choice:
         displaced = []
 
         def pick(this: Round, scores: tf.Tensor, illegal: tf.Tensor | None) -> tf.Tensor:
@@ -107,13 +110,12 @@ class PartsReadout:
 
     def _play(self, outputs: tf.Tensor, mask: Mask, pick: _Pick) -> tuple[Return, list[_Turn]]:
         state, context, *numbers = tf.split(outputs, self._widths, axis=1)
-        unit = self._head.unit() * (_FIRST_SCALE / math.sqrt(len(self._order)))
         possible = None if mask is None else self._possible(mask)
         # What a joint mask allows in the parts still to come.
         rest = tf.cast(mask, tf.float32) if mask is not None and self._masks.joint else None
         turns = []
         for index, (this, own) in enumerate(zip(self._rounds, numbers, strict=True)):
-            scale = unit * tf.exp(_SCALE_PACE * self.variables[f"{index}/log_scale"])
+            scale = score_worth(self._head, self.variables[f"{index}/log_scale"], len(self._order))
             scores = plain = this.scores(own)
             if index:
                 scores = this.scores(own + tf.nn.relu(context) @ self.variables[f"{index}/correction"])

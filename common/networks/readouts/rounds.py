@@ -48,7 +48,7 @@ def _waves(bins: int) -> np.ndarray:
 
 def rounds_of(masks: MaskFormat) -> list[Round]:
     """Parts take the rounds in turn, so that neighbours are in different ones."""
-    continuous = np.flatnonzero(masks.actions.continuous).tolist()
+    continuous = [] if masks.actions.fine else np.flatnonzero(masks.actions.continuous).tolist()
     dealt = _dealt(continuous, _CONTINUOUS_ROUNDS)
     if masks.joint or len(masks.parts) <= _DISCRETE_ROUNDS:  # By a joint mask, each part limits the next.
         dealt += _dealt(masks.parts.tolist(), len(masks.parts))

@@ -1,13 +1,17 @@
-"""The readout for a few actions: a head's outputs for each of them."""
+"""The readouts for a table of actions."""
 
 import tensorflow as tf
 
 from raybow.common.networks import masks
 from raybow.common.networks.heads.base import Head
-from raybow.common.networks.readouts.base import Choice, Mask, Return
+from raybow.common.networks.readouts.base import Choice, Mask, Return, score_worth
 
 
 class TableReadout:
+    """A head's outputs for each action."""
+
+    noise_size, shifts = 0, False
+
     def __init__(self, actions: int, head: Head, *, dueling: bool) -> None:
         self._head, self._dueling = head, dueling
         self.features, self.shape = actions, [actions, head.size]
@@ -22,11 +26,13 @@ class TableReadout:
         advantages, value = tf.split(y, [self.features, 1], axis=1)
         return advantages + (value - tf.reduce_mean(advantages, axis=1, keepdims=True))
 
-    def choose(self, outputs: tf.Tensor, mask: Mask, forced: tf.Tensor | None = None) -> Choice:
-        values, illegal = self._head.means(outputs), None if mask is None else masks.illegality(mask)
+    def choose(
+        self, outputs: tf.Tensor, mask: Mask, forced: tf.Tensor | None = None, noise: tf.Tensor | None = None
+    ) -> Choice:
+        values, illegal = self._values(outputs), None if mask is None else masks.illegality(mask)
         best, legal_values = masks.best(values, illegal), masks.lowered(values, illegal, self._head.unit())
         actions = best if forced is None else tf.where(forced < 0, best, forced)
-        expected = Return(tf.gather(outputs, actions, batch_dims=1))
+        expected = self.expected(outputs, mask, actions)
         return Choice(actions, tf.not_equal(actions, best), values, legal_values, expected)
 
     def expected(self, outputs: tf.Tensor, mask: Mask, actions: tf.Tensor) -> Return:
@@ -39,3 +45,35 @@ class TableReadout:
 
     def encode(self, actions: tf.Tensor) -> tf.Tensor:
         return tf.one_hot(actions, self.features)
+
+    def _values(self, outputs: tf.Tensor) -> tf.Tensor:
+        return self._head.means(outputs)
+
+
+class AdvantageReadout(TableReadout):
+    """A head's outputs for the state, and one number for each action, by which its return is shifted.
+
+    Those numbers have a scale of their own. So their jitter is small where actions change little of a return.
+    """
+
+    shifts = True
+
+    def __init__(self, actions: int, head: Head) -> None:
+        super().__init__(actions, head, dueling=False)
+        self.size = head.size + actions
+        self.shape, self.variables = [self.size], {"log_scale": tf.Variable(0.0)}
+
+    def arrange(self, y: tf.Tensor) -> tf.Tensor:
+        return y
+
+    def expected(self, outputs: tf.Tensor, mask: Mask, actions: tf.Tensor) -> Return:
+        shift = tf.reduce_sum(self._advantages(outputs) * self.encode(actions), axis=1)
+        return Return(outputs[:, : self._head.size], shift)
+
+    def _values(self, outputs: tf.Tensor) -> tf.Tensor:
+        return self._head.means(outputs[:, : self._head.size])[:, None] + self._advantages(outputs)
+
+    def _advantages(self, outputs: tf.Tensor) -> tf.Tensor:
+        scores = outputs[:, self._head.size :]
+        worth = score_worth(self._head, self.variables["log_scale"])
+        return worth * (scores - tf.reduce_mean(scores, axis=1, keepdims=True))
