@@ -48,7 +48,7 @@ class Rainbow(NamedTuple):
         targets = z_tm1.left_for_the_head(targets)
         losses, priorities = LOSSES[online.architecture.head](online.head, z_tm1.outputs, targets)
 
-        fit = Fit(online, x, online_tm1, z_tm1, targets)
+        fit = Fit(online, x, online_tm1, z_tm1, targets, weights)
         total = Sum(losses, priorities, (partial(online.head.follow, targets, z_tm1.outputs, weights),))
         for term in further_terms(fit):
             total = term(fit, total)

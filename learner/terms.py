@@ -11,6 +11,7 @@ from raybow.common.networks.heads.base import Distribution
 from raybow.common.networks.network import Network, Outputs
 from raybow.common.networks.readouts.base import Readout, Return
 from raybow.common.networks.readouts.ranges import NOISE, RangeReadout
+from raybow.common.networks.readouts.table import AdvantageReadout
 from raybow.common.transitions import Transitions
 from raybow.learner.losses.scalar import huber
 
@@ -32,6 +33,7 @@ class Fit(NamedTuple):
     online_tm1: Outputs
     z_tm1: Return  # for the actions that were taken
     targets: Distribution  # of the head
+    weights: tf.Tensor
 
 
 class Sum(NamedTuple):
@@ -58,6 +60,10 @@ def shift_error(fit: Fit, total: Sum) -> Sum:
     """How far the whole mean is off, beside what is ordinary in that state. Only the shift learns from it."""
     head, (outputs, shift) = fit.online.head, fit.z_tm1
     aim, noise = shift + fit.targets.mean - head.means(outputs), tf.stop_gradient(head.noise(outputs))
+    if isinstance(fit.online.readout, AdvantageReadout):
+        # An error that all rows share is the head's. It says nothing of how far an action trails.
+        precisions = (tf.reduce_min(noise) / noise) ** 2 * fit.weights
+        aim -= tf.math.divide_no_nan(tf.reduce_sum(precisions * (aim - shift)), tf.reduce_sum(precisions))
     error = tf.abs(tf.stop_gradient(aim) - shift) / noise
     losses = huber(error, (head.bounds[1] - head.bounds[0]) / noise)
     return total._replace(losses=total.losses + losses, priorities=error)

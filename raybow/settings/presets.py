@@ -256,7 +256,7 @@ def defaults_for(spec: EnvSpec, preset: Settings, *, remembers: bool) -> Setting
     defaults = preset or (PIXELS if "nature" in torsos else GRIDS if "minatar" in torsos else {})
     if not (defaults or spec.game or remembers):
         defaults = VECTORS | (RANGES if actions.fine else {} if actions.is_table else PARTS)
-        if actions.fine:
+        if any(actions.continuous):
             defaults["replay.samples_per_insert"] = 32.0 * min(2, len(actions.sizes))
     # Noise in the scores of many parts would add up to a bias in the values.
     return defaults if actions.is_table else defaults | {"agent.noisy": False}

@@ -51,9 +51,9 @@ class TableReadout:
 
 
 class AdvantageReadout(TableReadout):
-    """A head's outputs for the state, and one number for each action, by which its return is shifted.
+    """A head's outputs for the best action, and one score for each action, which says how far it trails.
 
-    Those numbers have a scale of their own. So their jitter is small where actions change little of a return.
+    Scores have a scale of their own. So their jitter is small where actions change little of a return.
     """
 
     shifts = True
@@ -76,4 +76,5 @@ class AdvantageReadout(TableReadout):
     def _advantages(self, outputs: tf.Tensor) -> tf.Tensor:
         scores = outputs[:, self._head.size :]
         worth = score_worth(self._head, self.variables["log_scale"])
-        return worth * (scores - tf.reduce_mean(scores, axis=1, keepdims=True))
+        gaps = tf.reduce_max(scores, axis=1, keepdims=True) - scores
+        return -worth * gaps * (1 + gaps / 2)  # So wide gaps need no large scores.
