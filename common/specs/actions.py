@@ -24,7 +24,7 @@ MAX_PARTS, MAX_VALUES = 4096, 100_000
 DEFAULT_BINS = 21
 _FINE_LEVELS, _MOST_UNRELATED_VALUES = 2**30 + 1, 512
 # A bound from here on, such as float32's largest number, stands for none.
-_UNBOUNDED = 1e30
+_UNBOUNDED, _MOST_WHOLE_NUMBERS = 1e30, 2**52
 _MOST_SHOWN = 12
 
 Container = Literal["array", "dict", "tuple", "namedtuple"]
@@ -288,7 +288,7 @@ def _leaf(nest: Any, path: nests.Path, spec: specs.Array) -> Leaf:
     key = path[0] if path else None
     leaf = Leaf(key=key, inner=inner, shape=spec.shape, dtype=spec.dtype.name, low=low, high=high)
     for index, (a, b) in enumerate(zip(low, high, strict=True)):
-        if not -_UNBOUNDED < a <= b < _UNBOUNDED:
+        if not -_UNBOUNDED < a <= b < _UNBOUNDED or (not leaf.is_float and b - a > _MOST_WHOLE_NUMBERS):
             raise UsageError(
                 f"The action's part {leaf.names[index]!r} is unbounded: it goes from {a:.3g} to {b:.3g}. "
                 "Give it the lowest and the highest value that make sense."

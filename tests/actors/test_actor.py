@@ -98,6 +98,7 @@ def test_an_order_with_a_lease_gives_that_many_chunks_and_a_thousand_streams_sti
         return gymnasium.make_vec("CartPole-v1", 1_024, "vector_entry_point")
 
     settings = {"exploration.epsilon_start": 0.0, "exploration.epsilon_end": 0.0, "agent.noise_scale": 50.0}
+    settings |= {"agent.noisy": True, "agent.head": "categorical"}
     call, inserts = start_actor(resolve(None, vector, SMALL | settings | {"replay.capacity": 100_000}))
     report = call("act", ActOrder(10**9, 0, None, chunks=3, seconds=60))
     assert (report.chunks, report.inserted) == (3, {0: sum(chunk.size for chunk, _ in inserts)})

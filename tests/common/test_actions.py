@@ -87,7 +87,8 @@ def test_a_batch_of_actions_is_the_actions_stacked(spec, numbers):
         (specs.BoundedArray((), np.float32, np.finfo("f").min, np.finfo("f").max), "'action' is unbounded"),
         ({"a": {"b": specs.Array((), float)}}, "'a.b' has no bounds"),
         ({}, "no actions"),
-        ((THREE, specs.BoundedArray((), np.int64, 0, 2**62)), f"at most {MAX_VALUES:,}. '1' has"),
+        ((THREE, specs.BoundedArray((), np.int64, 0, 2**62)), "'1' is unbounded"),
+        ((THREE, specs.BoundedArray((), int, 1, MAX_VALUES)), f"at most {MAX_VALUES:,}. '1' has"),
         (specs.BoundedArray((10**4, 10**4), bool, 0, 1), f"100,000,000 parts.*at most {MAX_PARTS:,}"),
     ],
 )

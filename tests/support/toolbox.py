@@ -115,7 +115,8 @@ def untrained_run(directory, env, settings=None, favourite=None):
     for name, array in arrays.items():
         if name.startswith("input/"):
             arrays[name] = np.float32(rng.uniform(0.5, 3, array.shape))
-    arrays["head/kernel"] *= 10
+        if name.endswith(("head/kernel", f"/{len(plan.architecture.hidden)}/kernel")) and "torso" not in name:
+            arrays[name] *= 10 if name == "head/kernel" else 100
     if favourite is not None:
         arrays["head/bias"][favourite] = 1e3
     described = {"keras_torso": network.torso.describe()} if plan.architecture.custom_torso else {}

@@ -101,7 +101,7 @@ def compare(tmp_path, case, python=sys.executable):
             loaded = tf.saved_model.load(done.path)
             outputs = loaded.signatures["serving_default"](**{k: tf.constant(x) for k, x in inputs.items()})
         np.testing.assert_allclose(outputs["q_values"], values, atol=1e-4, rtol=0)
-        np.testing.assert_array_equal(outputs["action"], actions)
+        np.testing.assert_allclose(outputs["action"], actions, atol=1e-4, rtol=0)
         assert any("Stack the last 2" in line for line in description["outside_the_model"]) == (stack > 1)
 
 

@@ -44,7 +44,8 @@ def test_one_run_gets_every_plot_and_its_verdict(run):
         history.evaluations["eval_return"], [row["eval_return"] for row in metrics(run, "eval")]
     )
     episode = history.episode.arrays
-    np.testing.assert_allclose(episode["chances"] @ episode["support"], episode["values"], atol=1e-4)
+    rounding = np.diff(episode["support"])[0] / 2  # Each atom is drawn at the nearest of these.
+    np.testing.assert_allclose(episode["chances"] @ episode["support"], episode["values"], atol=rounding)
     assert episode["returns"][0] == pytest.approx(sum(0.99**k for k in range(10)))
 
 
