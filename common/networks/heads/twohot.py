@@ -24,9 +24,8 @@ class TwoHotHead(CategoricalHead):
 
     def __init__(self, atoms: int) -> None:
         super().__init__(atoms)
-        self._crowding = tf.Variable(
-            [0.0, 0.0, 0.0], trainable=False
-        )  # the centre, the scale, a typical error
+        self._crowding = tf.Variable([0.0, 0.0, 0.0], trainable=False)
+        """The centre, the scale, and a typical error."""
         self.variables["crowding"] = self._crowding
 
     def support(self) -> tf.Tensor:
