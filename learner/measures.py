@@ -31,7 +31,7 @@ def measure(loss: Loss, bounds: tf.Tensor) -> tf.Tensor:
     """The fields of `Measures`, in one vector."""
     (returns, probabilities), (low, high) = loss.targets, tf.unstack(bounds)
     rounding = 1e-5 * (high - low)
-    means = tf.reduce_sum(returns * probabilities, axis=1)
+    means = loss.targets.mean
     rows = [
         means if loss.shift is None else means + loss.shift,
         tf.reduce_sum(tf.where(returns < low - rounding, probabilities, 0), axis=1),
