@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/compare.py [PART ...] [--repeats N] [--venvs DIR] [--tasks NAME ...] [--patience X]
 
-The parts are race (against PPO), cartpole, minatar and atari (updates per second) and replay.
+The parts are race (against PPO and SAC), cartpole, minatar and atari (updates per second) and replay.
 Each peer is installed into a virtual environment of its own at its first use.
 """
 
@@ -190,7 +190,7 @@ def main() -> None:
     parser.add_argument("--venvs", type=Path, default=Path("~/.cache/raybow/peers").expanduser())
     parser.add_argument("--tasks", nargs="*", default=[], help="of the race; by default all")
     parser.add_argument(
-        "--patience", type=float, default=20, help="PPO is stopped at this times raybow's time"
+        "--patience", type=float, default=20, help="a peer is stopped at this times raybow's time"
     )
     arguments = parser.parse_args()
     for part in arguments.parts:

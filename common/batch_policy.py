@@ -46,7 +46,11 @@ def decide(
     if memory is not None:
         numbers = tf.reshape(choice.actions, [-1, memory.shape[1] - size])
         memory = tf.concat([outputs.state, tf.cast(numbers + 1, tf.float32)], axis=1)
-    return Decision(*choice[:4], *choice.expected.distribution(network.head), memory)
+    returns, probabilities = choice.expected.distribution(network.head)
+    values = [choice.values, choice.legal_values, returns]
+    if network.baseline:
+        values = [x + network.baseline.rate * outputs.steps_left[:, None] for x in values]  # type: ignore[index]
+    return Decision(choice.actions, choice.explored, *values, probabilities, memory)  # type: ignore[call-arg]
 
 
 class BatchPolicy:

@@ -74,6 +74,8 @@ class EnvConfig(Section):
 class AgentConfig(Section):
     discount: Share = 0.99
     """The discount per step. An environment's own discount multiplies it."""
+    episode_steps: Count | None = None
+    """All episodes truly end after so many steps, so the time gives a baseline. Random play finds that."""
     n_step: Count = 3
     """Steps of real reward in a target. 1 switches n-step returns off."""
     cut_returns: bool = True
@@ -83,7 +85,7 @@ class AgentConfig(Section):
     learning_rate: Positive = 1e-3
     """Adam's step size."""
     rate_decay_updates: Natural = 0
-    """The step size is divided by the root of 1 + updates / this. With 0 it stays."""
+    """The step size falls, and the target period grows, as the root of 1 + updates / this; not with 0."""
     adam_epsilon: Positive = 1e-5
     """Adam's epsilon."""
     target_period_updates: Count = 100
@@ -178,6 +180,8 @@ class NetworkConfig(Section):
     """The size of the recurrent state, such as 128, for a simulator that does not show everything."""
     pooled_features: bool = False
     """The `minatar` torso also gives each filter's highest response, wherever on the grid that is."""
+    shortcut: bool = False
+    """The dense layers also see each cell of a grid directly, and codes with up to 32 values are one-hot."""
     centre_channel: Natural | None = None
     """The channel of a grid that marks the player. The `minatar` torso then sees the grid centred on it."""
     layer_norm: bool = True
@@ -377,6 +381,8 @@ class Config(Section):
         agent, replay = self.agent, self.replay
         if not self.network.memory:
             return self
+        if agent.episode_steps is not None:
+            raise ValueError("agent.episode_steps is for agents without network.memory, which cannot count")
         if agent.burn_in_steps + agent.sequence_period_steps > agent.sequence_steps:
             raise ValueError(
                 f"agent.sequence_steps ({agent.sequence_steps}) must hold agent.burn_in_steps "

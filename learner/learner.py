@@ -1,5 +1,6 @@
 """The learner: a `Loop` that trains on blocks from the replay, and hands weights to the evaluator."""
 
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -7,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from raybow.common.config import Config
+from raybow.common.config import AgentConfig, Config
 from raybow.common.errors import RunError
 from raybow.common.item_kinds import item_kind
 from raybow.common.messages import Arrays, SharedWeights, Snapshot, Weights, prefixed, under
@@ -28,6 +29,12 @@ _PUBLISHED = "published/"
 _SETTLING_UPDATES, _SETTLING_PERIODS = 100, 4
 # Fitting the input scaling to every block would take a tenth of a small network's time.
 _EARLY_BLOCKS, _ADAPTING_PERIOD_BLOCKS = 32, 4
+
+
+def target_period(agent: AgentConfig, updates: int) -> int:
+    """It doubles as the learning rate halves. Values so travel fast at first, and jitter little later."""
+    halvings = math.log2(1 + updates / agent.rate_decay_updates) / 2 if agent.rate_decay_updates else 0
+    return agent.target_period_updates * 2 ** round(halvings)
 
 
 class Learner:
@@ -147,9 +154,13 @@ class Learner:
         if not self._updates:
             self._fit_support(self._network.head.read_bounds() * self._warm, pressure=np.zeros(2))
             self._runner.copy_to_target()
-        period, length = self._config.agent.target_period_updates, self._config.learner.block_updates
-        since_copy = (self._updates + length) % period  # at the end of this block
-        prefetch_targets = partial(self._batches.prefetch_targets, min(length, period - since_copy))
+        length = self._config.learner.block_updates
+        end = self._updates + length
+        period, next_period = (target_period(self._config.agent, at) for at in (self._updates, end))
+        since_copy = end % period  # at the end of this block
+        prefetch_targets = partial(
+            self._batches.prefetch_targets, min(length, next_period - end % next_period)
+        )
         if since_copy >= length:
             prefetch_targets()
         outcomes, start = [], 0
@@ -179,14 +190,16 @@ class Learner:
     def _renew_target(self) -> None:
         """New bounds change what the online network's atoms mean, so they come just after a copy."""
         self._runner.copy_to_target()
-        settling = min(_SETTLING_UPDATES, _SETTLING_PERIODS * self._config.agent.target_period_updates)
+        settling = min(
+            _SETTLING_UPDATES, _SETTLING_PERIODS * target_period(self._config.agent, self._updates)
+        )
         if self._updates - self._fitted_at >= settling:
             # The recent mean alone would still hold the pressure that the last change has relieved.
             pressure = np.minimum(self._outcome.recent_mean.pressure, self._outcome.measures.pressure)
             self._fit_support(self._network.head.read_bounds(), pressure)
 
     def _fit_support(self, bounds: np.ndarray, pressure: np.ndarray) -> None:
-        shifted = self._network.readout.shifts
+        shifted = self._network.readout.shifts or self._network.baseline is not None
         fitted = fit_bounds(self._config.agent, bounds, self._returns, pressure, shifted=shifted)
         self._network.head.bounds.assign(fitted)
         self._fitted_at = self._updates

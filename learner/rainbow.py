@@ -22,7 +22,7 @@ class Loss(NamedTuple):
     priorities: tf.Tensor  # one for each item
     targets: Distribution  # of the head, one for each transition
     weights: tf.Tensor  # of each transition in the mean
-    shift: tf.Tensor | None = None  # what the readout adds to the head's return
+    shift: tf.Tensor | None = None  # what the readout and a baseline add to the head's return
     adjustments: tuple[Callable[[], None], ...] = ()  # as in `Sum`
 
 
@@ -41,9 +41,12 @@ class Rainbow(NamedTuple):
         # Double Q-learning: the online network picks the next action, and the target network values it.
         picker, outputs = (online, online_t.head) if self.double else (target, target_t)
         a_t = picker.readout.choose(outputs, mask_t).actions
-        z_t = target.head.passed_on(target.readout.expected(target_t, mask_t, a_t).distribution(target.head))
+        z_t = target.head.passed_on(
+            target.readout.bootstrapped(target_t, mask_t, a_t).distribution(target.head)
+        )
         # The n-step target, and the head's divergence from it, which is also the priority.
-        targets = z_t._replace(returns=x.r_t[:, None] + x.discount_t[:, None] * z_t.returns)
+        r_t = x.r_t - online.baseline.rate * x.steps_taken if online.baseline else x.r_t
+        targets = z_t._replace(returns=r_t[:, None] + x.discount_t[:, None] * z_t.returns)
         z_tm1 = online.readout.expected(online_tm1.head, online.mask_of(x.s_tm1), x.a_tm1)
         targets = z_tm1.left_for_the_head(targets)
         losses, priorities = LOSSES[online.architecture.head](online.head, z_tm1.outputs, targets)
@@ -53,4 +56,7 @@ class Rainbow(NamedTuple):
         for term in further_terms(fit):
             total = term(fit, total)
         mean, priorities = tf.reduce_mean(weights * total.losses), total.priorities + _PRIORITY_FLOOR
-        return Loss(mean, priorities, targets, weights, z_tm1.shift, total.adjustments)
+        shift = z_tm1.shift
+        if online.baseline:
+            shift = (0 if shift is None else shift) + online.baseline.rate * x.steps_left[:, 0]
+        return Loss(mean, priorities, targets, weights, shift, total.adjustments)

@@ -27,9 +27,12 @@ def fit_bounds(
     `pressure [2]` is, for each bound, the larger of the share of the targets' mass that was clipped there
     and the share of the targets that came close. A bound under pressure moves out by a quarter.
 
-    What a readout's shift leaves of a return may lie beyond 0, so with `shifted` no bound stays there.
+    What a shift or a baseline leaves of a return may lie beyond 0, so with `shifted` no bound stays there.
     """
     grown = np.where(pressure > _TOLERATED_SHARE, _GROWTH, 1) * bounds
+    if agent.discount < 1:  # No return lies farther out, so only values that run away would press on.
+        farthest = np.maximum(np.abs(bounds), 2 * np.abs(returns).max() / (1 - agent.discount))
+        grown = np.clip(grown, -farthest, farthest)
     if shifted:
         farthest = _OTHER_SIDE * np.abs([*grown, *_RETURN_MARGIN * returns]).max()
         grown = np.array([min(grown[0], -farthest), max(grown[1], farthest)])

@@ -11,18 +11,14 @@ from raybow.common.networks.heads.base import Distribution
 from raybow.common.networks.network import Network, Outputs
 from raybow.common.networks.readouts.base import Readout, Return
 from raybow.common.networks.readouts.ranges import NOISE, RangeReadout
-from raybow.common.networks.readouts.table import AdvantageReadout
 from raybow.common.transitions import Transitions
 from raybow.learner.losses.scalar import huber
 
 # In the head's units, for the whole action. It is about the lead that the guide's action is given.
 _IMITATION_TEMPERATURE = 0.2
 _IMITATION_WEIGHT = 0.1
-# Rows are drawn at random, so they need no fresh noise. Each pair of rows has opposite draws.
-_DRAWS = 128
-_SMOOTHING = NOISE / 2  # The slope is taken this far from the proposal, which evens out the critic's bumps.
 # A proposal may pass a bound by this much, so that it can switch sharply between the bounds.
-_OVERSHOOT = 1.0
+_OVERSHOOT = 0.5
 
 
 class Fit(NamedTuple):
@@ -51,6 +47,8 @@ def further_terms(fit: Fit) -> list[Term]:
     applies = {
         shift_error: readout.shifts,
         ascent: isinstance(readout, RangeReadout),
+        twin_error: isinstance(readout, RangeReadout),
+        baseline_error: fit.online.baseline is not None,
         imitation: tf.is_tensor(fit.x.guided),
     }
     return [term for term in applies if applies[term]]
@@ -60,13 +58,37 @@ def shift_error(fit: Fit, total: Sum) -> Sum:
     """How far the whole mean is off, beside what is ordinary in that state. Only the shift learns from it."""
     head, (outputs, shift) = fit.online.head, fit.z_tm1
     aim, noise = shift + fit.targets.mean - head.means(outputs), tf.stop_gradient(head.noise(outputs))
-    if isinstance(fit.online.readout, AdvantageReadout):
-        # An error that all rows share is the head's. It says nothing of how far an action trails.
-        precisions = (tf.reduce_min(noise) / noise) ** 2 * fit.weights
-        aim -= tf.math.divide_no_nan(tf.reduce_sum(precisions * (aim - shift)), tf.reduce_sum(precisions))
+    # An error that all rows share is the head's. It says nothing of how far an action trails.
+    precisions = (tf.reduce_min(noise) / noise) ** 2 * fit.weights
+    aim -= tf.math.divide_no_nan(tf.reduce_sum(precisions * (aim - shift)), tf.reduce_sum(precisions))
     error = tf.abs(tf.stop_gradient(aim) - shift) / noise
     losses = huber(error, (head.bounds[1] - head.bounds[0]) / noise)
     return total._replace(losses=total.losses + losses, priorities=error)
+
+
+def baseline_error(fit: Fit, total: Sum) -> Sum:
+    """Moves a time baseline's rate to where the head's values are 0 on average, and fits its estimator."""
+    baseline, x, values = fit.online.baseline, fit.x, fit.online.head.means(fit.z_tm1.outputs)
+    assert baseline is not None
+
+    def ratio(*both: tf.Tensor | float) -> tf.Tensor:
+        return tf.math.divide_no_nan(*(tf.reduce_sum(each * fit.weights) for each in both))
+
+    errors = fit.targets.mean - values + (1 - x.discount_t) * ratio(values, 1.0)
+    follow = partial(baseline.follow, ratio(errors, x.steps_taken), x.steps_left[:, 0])
+    losses = total.losses + baseline.loss(fit.online_tm1.steps_left, x.steps_left[:, 0])
+    return Sum(losses, total.priorities, (*total.adjustments, follow))
+
+
+def twin_error(fit: Fit, total: Sum) -> Sum:
+    """The twin of the critic learns the same targets' means."""
+    readout, actions, shift = fit.online.readout, fit.x.a_tm1, fit.z_tm1.shift
+    assert isinstance(readout, RangeReadout)
+    aim = tf.stop_gradient(fit.targets.mean + (0 if shift is None else shift))
+    error = (
+        readout.twin(fit.online_tm1.head, actions, readout.places(actions)) - aim
+    ) / fit.online.head.unit()
+    return total._replace(losses=total.losses + 2 * huber(tf.abs(error)))
 
 
 def ascent(fit: Fit, total: Sum) -> Sum:
@@ -80,11 +102,7 @@ def ascent(fit: Fit, total: Sum) -> Sum:
     )
     proposed = readout.propose(features)
     places = tf.stop_gradient(readout.window.clipped(proposed))
-    draws = np.random.default_rng(0).standard_normal((_DRAWS // 2, 1, len(readout.parts)), np.float32)
-    draws = np.concatenate([draws, -draws], axis=1).reshape(_DRAWS, -1)
-    tried = readout.window.clipped(
-        places + _SMOOTHING * tf.gather(draws, tf.range(tf.shape(places)[0]) % _DRAWS)
-    )
+    tried = readout.jittered(places)
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(tried)
         worth = readout.worth(features, mask, tried)

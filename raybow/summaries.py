@@ -127,9 +127,6 @@ def check_text(report: CheckReport, plan: Plan | None) -> str:
     return _table(list(_check_rows(report, plan)))
 
 
-_WHOLE_RANGES = " (for whole numbers in no order, set agent.action_bins=21)"
-
-
 def _action_rows(spec: EnvSpec) -> Iterator[tuple[str, str]]:
     actions = spec.actions
     if spec.game and len(spec.game.actions) > 1:
@@ -141,9 +138,7 @@ def _action_rows(spec: EnvSpec) -> Iterator[tuple[str, str]]:
     if actions.is_table:
         learnt = f"{actions.count:,}, each with a value of its own"
     elif actions.fine:
-        ranges = sum(actions.continuous)
-        whole = ranges > sum(len(leaf.low) for leaf in actions.leaves if leaf.is_float)
-        learnt = f"{len(actions.sizes):,} part(s), {ranges:,} of them continuous" + _WHOLE_RANGES * whole
+        learnt = f"{len(actions.sizes):,} part(s), {sum(actions.continuous):,} of them continuous"
     else:
         bins = f", {actions.bins} for each continuous part (agent.action_bins)" * any(actions.continuous)
         learnt = f"{len(actions.sizes):,} part(s) with {actions.count:,} values in all{bins}"

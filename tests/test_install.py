@@ -141,7 +141,7 @@ def test_the_control_extra_brings_the_suite(wheel: Path, venv: Path, tmp_path: P
         sys.executable, "-m", "uv", "pip", "install", "--python", venv, *PINNED, f"{wheel}[control]", cwd=venv
     )
     output = run(venv / "bin" / "raybow", "check", "dm_control:walker/walk", cwd=tmp_path)
-    assert "6 part(s) with 126 values" in output
+    assert "6 part(s), 6 of them continuous" in output
     assert "seed" not in output
     with pytest.raises(AssertionError, match="Did you mean 'walker/walk'"):
         run(venv / "bin" / "raybow", "check", "dm_control:walker-walk", cwd=tmp_path)

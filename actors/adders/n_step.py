@@ -42,6 +42,8 @@ class NStepAdder:
         steps = turns.steps
         tick = tick_of(moves, steps, guided=self._guided)
         tick |= {"restarted": tick["first"] & steps.moved, "explored_tm1": moves.explored}
+        if self._agent.episode_steps is not None:
+            tick["time"] = np.where(tick["first"], 0, self._ticks[-1]["time"] + 1 if self._ticks else 0)
         copies = 1 if self._ticks else 1 + self._history
         self._ticks += [tick] * copies
         self._finals += [steps.final] * copies
@@ -97,7 +99,15 @@ class NStepAdder:
         }
         if self._guided:
             items["guided"] = window["guided"][start + 1, env].astype(np.float32)
+        if (steps := self._agent.episode_steps) is not None:
+            left = steps - window["time"][start, env, None] - np.stack([0 * end, end - start], axis=1)
+            items["steps_left"] = _discounted(np.maximum(left, 0), self._agent.discount)
         return Chunk(frames, items)
+
+
+def _discounted(steps: np.ndarray, discount: float) -> np.ndarray:
+    """The return of so many rewards of 1."""
+    return (steps if discount == 1 else (1 - discount**steps) / (1 - discount)).astype(np.float32)
 
 
 def _returns(

@@ -16,6 +16,7 @@ _INFORMATIVE_REWARDS = 8
 _MOST_STEPS_WITHOUT_NEWS = 50_000
 _RANDOM_SHARE = 0.05
 _LONGEST_HOLD_STEPS = 100
+_SWING_STEPS = 4, 64
 
 
 class Scouts:
@@ -39,6 +40,7 @@ class Scouts:
         self._held = HeldActions(source.masks, streams)
         self._rewards: set[float] = set()
         self._scouting, self._all_costs = np.zeros((2, streams), bool)
+        self._tempos, self._ages = np.ones((2, streams))
         self._places, self._actions = np.zeros(streams, np.uint64), np.zeros(streams, int)  # the latest
 
     def act(self, turns: Turns, forced: np.ndarray) -> Moves:
@@ -76,6 +78,7 @@ class Scouts:
         self._rewards.update(steps.reward.tolist())
         share = self._share * (1 - self._finds / self._enough)
         self._scouting[at[first]] = self._rng.random(first.sum()) < share
+        self._tempos[at[first]] = np.exp(self._rng.uniform(*np.log(_SWING_STEPS), first.sum()))
 
     def _search(self, novelty: Novelty, turns: Turns) -> np.ndarray:
         """Learns from the latest step, and returns the action that a scout would take in each row."""
@@ -94,4 +97,10 @@ class Scouts:
         held = self._held.choose(rng, turns, 1.0, _LONGEST_HOLD_STEPS)
         best = novelty.best(rng, places, legal, held)
         best = np.where(crossing & self._masks.allows(legal, previous), previous, best)
-        return np.where(rng.random(len(at)) < _RANDOM_SHARE, held, best)
+        best = np.where(rng.random(len(at)) < _RANDOM_SHARE, held, best)
+        if not novelty.coarse:
+            return best
+        # There, every other stream changes its action at a steady tempo, which swings a system up.
+        self._ages[at] = (self._ages[at] + 1) * ~steps.first
+        kept = (self._ages[at] % self._tempos[at] >= 1) & self._masks.allows(legal, previous)
+        return np.where(at % 2, best, np.where(kept, previous, self._masks.random(rng, legal)))

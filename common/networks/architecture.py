@@ -75,7 +75,9 @@ class Architecture(BaseModel):
     noise_scale: float
     revision: int
     memory: int = 0
+    episode_steps: int | None = None
     pooled_features: bool = False
+    shortcut: bool = False
     centre_channel: int | None = None
     keras_torso: dict[str, Any] | None = None
     """A user's torso as Keras describes it, so that a stored policy loads without the user's file."""
@@ -92,6 +94,7 @@ class Architecture(BaseModel):
             hidden=network.hidden,
             layer_norm=network.layer_norm,
             pooled_features=network.pooled_features,
+            shortcut=network.shortcut,
             centre_channel=network.centre_channel,
             head=agent.head,
             atoms=1 if agent.head == "scalar" else agent.atoms,
@@ -101,6 +104,7 @@ class Architecture(BaseModel):
             noise_scale=agent.noise_scale,
             revision=network.revision,
             memory=network.memory,
+            episode_steps=agent.episode_steps,
         )
         if network.centre_channel is not None and not architecture.custom_torso:
             _require_channel(architecture, network.centre_channel)
@@ -119,6 +123,9 @@ class Architecture(BaseModel):
         """The built-in encoder that suits an entry. A user's torso gets the entry prepared as for it."""
         natural = natural_torso(entry)
         return natural if natural == "mlp" or self.torso == "auto" or self.custom_torso else self.torso
+
+    def has_shortcut(self, entry: Entry) -> bool:
+        return self.shortcut and self.torso_of(entry) == "minatar" and not self.custom_torso
 
     @property
     def large_convolutions(self) -> bool:

@@ -15,8 +15,8 @@ _LEAST_IMAGES_TO_ADAPT_TO = 8
 class Input:
     """Maps `[B, stack, *entry.shape]` to `[B, features]`, or for an image to `[B, height, width, channels]`.
 
-    Numbers are scaled per element, or in an image per channel. Integers with few values are one-hot as well,
-    since their order may mean nothing.
+    Numbers are scaled per element, or in an image per channel. Integers of so many `categories` are one-hot
+    as well, since their order may mean nothing.
     """
 
     def __init__(
@@ -33,10 +33,8 @@ class Input:
         self._width = frame_stack * entry.size // math.prod(self._grid)
         self.scaler = self._choose_scaler()
         self.variables = self.scaler.variables
-        self._categories = 0 if self._image or isinstance(self.scaler, Fixed) else categories
-        self.shape: tuple[int, ...] = (
-            (*self._image.size, self._width) if self._image else (self._width * (1 + self._categories),)
-        )
+        self._categories = 0 if isinstance(self.scaler, Fixed) else categories
+        self.shape = (*(self._image.size if self._image else ()), self._width * (1 + self._categories))
 
     def __call__(self, frames: tf.Tensor) -> tf.Tensor:
         # Floats are transposed three times as fast as bytes.
@@ -44,7 +42,9 @@ class Input:
         if self._categories and self._entry.bounds:
             numbers = self._arrange(tf.cast(frames, tf.int64)) - self._entry.bounds[0]
             one_hot = tf.one_hot(numbers, self._categories)
-            x = tf.concat([x, tf.reshape(one_hot, [-1, self._width * self._categories])], axis=1)
+            x = tf.concat(
+                [x, tf.reshape(one_hot, [-1, *self._grid, self._width * self._categories])], axis=-1
+            )
         if self._image and (strides := self._image.pooling) != (1, 1):
             # The windows overlap by the rows and columns that the last one would otherwise not reach.
             rests = [

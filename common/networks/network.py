@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from raybow.common.networks.architecture import Architecture
+from raybow.common.networks.baseline import TimeBaseline
 from raybow.common.networks.cores import History, LinearRecurrence
 from raybow.common.networks.heads import HEADS
 from raybow.common.networks.inputs import Input
@@ -38,6 +39,7 @@ class Outputs(NamedTuple):
     head: tf.Tensor  # [B, *readout.shape]
     features: tf.Tensor  # [B, width], the last hidden layer
     state: tf.Tensor | None = None  # [sequences, memory], after their last step
+    steps_left: tf.Tensor | None = None  # [B], as a time baseline estimates them
 
 
 class Network:
@@ -55,7 +57,8 @@ class Network:
                 architecture.frame_stack,
                 spatial=architecture.torso_of(entry) != "mlp",
                 revision=architecture.revision,
-                categories=packing.categories[entry.name],
+                categories=packing.categories[entry.name]
+                * (architecture.torso_of(entry) == "mlp" or architecture.has_shortcut(entry)),
             )
             for entry in spec.inputs
         }
@@ -100,9 +103,10 @@ class Network:
                 self._core = LinearRecurrence(rng, size, architecture.memory)
                 width += architecture.memory
         if not spec.actions.fine:
-            self._dense["head"] = Dense(rng, width, self.readout.size, noise_scale)
+            self._dense["head"] = Dense(rng, width + self.torso.shortcut, self.readout.size, noise_scale)
             if architecture.head == "twohot":
                 self._dense["head"].quieten()
+        self.baseline = TimeBaseline(rng, self.torso.features) if architecture.episode_steps else None
         self.noise_size = sum(layer.noise_size for layer in self._dense.values()) + self.readout.noise_size
         """The readout's draws come last."""
 
@@ -116,6 +120,7 @@ class Network:
             **{f"{name}/norm": part.variables for name, part in self._norms.items()},
             "core": self._core.variables if self._core else {},
             "readout": self.readout.variables,
+            "baseline": self.baseline.variables if self.baseline else {},
             "support": self.head.variables,
         }
         self.variables = {f"{part}/{name}": v for part, group in parts.items() for name, v in group.items()}
@@ -150,7 +155,8 @@ class Network:
         head = layers.pop("head", tf.identity)
 
         def outputs(x: tf.Tensor, history: History | None = None) -> Outputs:
-            state = None
+            state, steps_left = None, self.baseline and self.baseline.steps_left(x)
+            cells = [x[:, -self.torso.shortcut :]] if self.torso.shortcut and "head" in self._dense else []
             if history is not None:
                 x = tf.concat([x, tf.cast(self._previous_action(history), x.dtype)], axis=1)
             for name, dense in layers.items():
@@ -162,7 +168,8 @@ class Network:
                         tf.concat([x, tf.reshape(states, [-1, states.shape[2]])], axis=1),
                         states[:, -1],
                     )
-            return Outputs(self.readout.arrange(head(x)), tf.cast(x, tf.float32), state)
+            y = head(tf.concat([x, *(tf.cast(each, x.dtype) for each in cells)], axis=1))
+            return Outputs(self.readout.arrange(y), tf.cast(x, tf.float32), state, steps_left)
 
         return outputs
 

@@ -40,6 +40,7 @@ _POOLED_GAIN, _PLACE_GAIN = 8.0, 2.0
 class Torso(Protocol):
     dtype: str  # of its inputs
     features: int
+    shortcut: int  # So many of its last features are for the last dense layer too.
     variables: dict[str, tf.Variable]
 
     def __call__(self, inputs: dict[str, tf.Tensor]) -> tf.Tensor: ...
@@ -59,6 +60,8 @@ class _Encoder:
             older_frames = shape[-1] - shape[-1] // architecture.frame_stack
             self._centre = older_frames + architecture.centre_channel
             self.features += shape[0] + shape[1]
+        self.shortcut = math.prod(shape) * architecture.has_shortcut(entry)
+        """How many cells go past the convolutions."""
         self.layers = []
         for kind, *sizes in _CONVOLUTIONS[name]:
             if issubclass(kind, Convolution) and architecture.revision > 1:
@@ -102,7 +105,8 @@ class BuiltInTorso:
         self._encoders = {
             entry.name: _Encoder(architecture, entry, shapes[entry.name], rng) for entry in entries
         }
-        self.features = sum(encoder.features for encoder in self._encoders.values())
+        self.shortcut = sum(encoder.shortcut for encoder in self._encoders.values())
+        self.features = self.shortcut + sum(encoder.features for encoder in self._encoders.values())
         self.variables = {
             f"{entry}/{depth}/{name}": variable
             for entry, encoder in self._encoders.items()
@@ -112,13 +116,16 @@ class BuiltInTorso:
 
     def __call__(self, inputs: dict[str, tf.Tensor]) -> tf.Tensor:
         codes = [code for name, encode in self._encoders.items() for code in encode(inputs[name])]
+        codes += [
+            tf.reshape(inputs[name], [-1, e.shortcut]) for name, e in self._encoders.items() if e.shortcut
+        ]
         return tf.concat([tf.cast(code, self.dtype) for code in codes], axis=1)
 
 
 class KerasTorso:
     """A user's Keras layer or model. It gets a lone entry as a tensor, and several as a dict by name."""
 
-    dtype = "float32"
+    dtype, shortcut = "float32", 0
 
     def __init__(self, architecture: Architecture, shapes: Shapes, rng: np.random.Generator) -> None:
         import keras

@@ -11,7 +11,7 @@ from raybow.actors.sources.envs.survey import MEASURE_SECONDS, Survey, survey
 from raybow.common.config import Config
 from raybow.common.errors import UsageError
 from raybow.common.networks.architecture import as_image
-from raybow.common.specs.actions import Actions
+from raybow.common.specs.actions import DEFAULT_BINS, Actions
 from raybow.common.specs.env_spec import MASK, Entry, EnvSpec
 
 
@@ -111,6 +111,16 @@ def _can_stand_for(stored: Entry, declared: Entry) -> bool:
 
 def _describe(entry: Entry | None) -> str:
     return "missing" if entry is None else entry.describe()
+
+
+def notes_on(spec: EnvSpec) -> Iterator[str]:
+    actions = spec.actions
+    for leaf, continuous in actions.by_leaf(actions.continuous):
+        if actions.fine and continuous.any() and not leaf.is_float:
+            yield (
+                f"The whole numbers of {leaf.describe()} are learnt as a range. If their order means "
+                f"nothing, set agent.action_bins={DEFAULT_BINS}."
+            )
 
 
 def warnings_of(found: Survey, spec: EnvSpec, config: Config) -> Iterator[str]:

@@ -11,13 +11,13 @@ from raybow.settings.migration import migrated_settings
 _KEYS_OF_FIELDS = {
     "frame_stack": "env.frame_stack",
     **{name: f"network.{name}" for name in ("hidden", "layer_norm", "pooled_features", "centre_channel")},
-    **{name: f"network.{name}" for name in ("revision", "memory")},
+    **{name: f"network.{name}" for name in ("revision", "memory", "shortcut")},
     **{name: f"agent.{name}" for name in ("head", "atoms", "dueling", "noisy", "noisy_hidden")},
 }
 # The weights depend on the first two groups, and the stored transitions and priorities on the third.
 SHAPING_KEYS = (
     *_KEYS_OF_FIELDS.values(),
-    *("network.torso", "agent.v_min", "agent.v_max", "agent.action_bins"),
+    *("network.torso", "agent.v_min", "agent.v_max", "agent.action_bins", "agent.episode_steps"),
     *("agent.discount", "agent.n_step", "agent.reward_clip", "replay.priority_exponent"),
     *("agent.sequence_steps", "agent.burn_in_steps", "agent.sequence_period_steps"),
 )
@@ -47,10 +47,11 @@ def require_resumable(stored: dict, config: Config) -> None:
             )
 
 
-def network_settings(stored: Architecture) -> Settings:
+def network_settings(stored: Architecture, episode_steps: int | None) -> Settings:
     """Those of a stored network's keys whose defaults may have been others when it was made."""
-    fields = ["head", "noisy", "noisy_hidden", "hidden", *["atoms"] * (stored.head != "scalar")]
-    return {_KEYS_OF_FIELDS[field]: getattr(stored, field) for field in fields}
+    fields = ["head", "noisy", "noisy_hidden", "hidden", "shortcut", *["atoms"] * (stored.head != "scalar")]
+    baseline = {"agent.episode_steps": stored.episode_steps and (episode_steps or stored.episode_steps)}
+    return {_KEYS_OF_FIELDS[field]: getattr(stored, field) for field in fields} | baseline
 
 
 def require_same_network(stored: Architecture, architecture: Architecture, whose: str) -> None:
@@ -59,6 +60,8 @@ def require_same_network(stored: Architecture, architecture: Architecture, whose
             raise UsageError(f"{key} is {now}, but {whose} was made with {before}. Set it to that.")
     if (before := stored.spec.actions.setting) != (now := architecture.spec.actions.setting):
         raise UsageError(f"agent.action_bins is {now}, but {whose} was made with {before}. Set it to that.")
+    if bool(before := stored.episode_steps) != bool(now := architecture.episode_steps):
+        raise UsageError(f"agent.episode_steps is {now}, but {whose} was made with {before}. Set it to that.")
     if stored.custom_torso != architecture.custom_torso or any(
         stored.torso_of(entry) != architecture.torso_of(entry) for entry in stored.spec.inputs
     ):

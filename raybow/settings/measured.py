@@ -19,6 +19,7 @@ _SHORT_EPISODE_STEPS, _SMALL_BOARD_CELLS = 10, 99
 _DECAY_STEPS_PER_ACTION, _DECAY_STEPS = 1_000, (3_000, 40_000)
 _FAST_STEP_SECONDS, _MANY_STREAMS = 5e-6, 256
 _LEAST_CHUNK_SIZE = 64
+_SAMPLES_OF_A_RUN, _MOST_RATIO_A_PART = 6.4e6, 32
 # They leave room, within a fifth, for the last evaluation and the last figure. With `stop.return`, a run ends
 # the sooner the more often it looks.
 _EVALUATION_SHARE, _EVALUATION_SHARE_WITH_A_TARGET = 0.1, 0.15
@@ -62,13 +63,20 @@ def _choices(
         )
     if value("network.memory") or "nature" in torsos:
         return
-    actions = spec.actions
+    actions, bounded = spec.actions, "agent.v_min" in given or "agent.v_max" in given
+    if (found.episode_steps or 0) > 1 and not bounded:
+        yield "Each episode ends after as many steps", {"agent.episode_steps": found.episode_steps}
     cells = sum(math.prod(image.size) for entry in spec.inputs if (image := as_image(entry)))
     if actions.is_table or not cells:
         choices = (
             sum(actions.sizes) - actions.bins * sum(actions.continuous) if actions.fine else actions.count
         )
         yield "", {"exploration.decay_steps": int(np.clip(_DECAY_STEPS_PER_ACTION * choices, *_DECAY_STEPS))}
+    if any(actions.continuous) and not cells:
+        # A short run has few steps to learn from, and time to spend on each.
+        most = _MOST_RATIO_A_PART * min(2, len(actions.sizes))
+        ratio = np.clip(round(_SAMPLES_OF_A_RUN / value("steps")), value("replay.samples_per_insert"), most)
+        yield "", {"replay.samples_per_insert": float(ratio)}
     if actions.is_table and cells:
         yield "", _for_a_board(found, cells)
     if timed and (found.step_seconds or 1) < _FAST_STEP_SECONDS and (found.streams or 0) >= _MANY_STREAMS:
@@ -86,4 +94,5 @@ def full_chunks(envs: int, chunk_steps: int) -> Settings:
 def _for_a_board(found: Survey, cells: int) -> Settings:
     if cells > _SMALL_BOARD_CELLS and not found.is_maze:
         return {"exploration.decay_steps": 20_000, "replay.min_size": 2_000}
-    return BOARDS | ({"agent.n_step": 3} if found.longest_episode <= _SHORT_EPISODE_STEPS else {})
+    short = found.longest_episode <= _SHORT_EPISODE_STEPS
+    return BOARDS | {"network.shortcut": not found.is_maze} | ({"agent.n_step": 3} if short else {})

@@ -69,19 +69,20 @@ VECTORS: Settings = {
     "agent.batch_size": 128,
     "agent.learning_rate": 2e-3,
     "agent.rate_decay_updates": 2_000,
-    "agent.target_period_updates": 32,
+    "agent.target_period_updates": 8,
     "agent.average_updates": 4_000,
     "replay.capacity": 300_000,
-    "replay.priority_exponent": 0.2,
+    "replay.priority_exponent": 0.4,
     "learner.block_updates": 16,
     "learner.publish_period_updates": 16,
 }
 # Each part changes little of a return, so further steps would drown it in their luck.
-PARTS: Settings = {"agent.n_step": 1, "agent.target_period_updates": 16}
+PARTS: Settings = {"agent.n_step": 1}
 # A proposer changes quickly, and its critic has to hear soon what came of that.
 RANGES: Settings = {
     "agent.learning_rate": 1e-3,
     "agent.rate_decay_updates": 0,
+    "agent.target_period_updates": 32,
     "agent.average_updates": 300,
     "replay.capacity": 500_000,
     "actors.envs_per_actor": 8,
@@ -256,8 +257,6 @@ def defaults_for(spec: EnvSpec, preset: Settings, *, remembers: bool) -> Setting
     defaults = preset or (PIXELS if "nature" in torsos else GRIDS if "minatar" in torsos else {})
     if not (defaults or spec.game or remembers):
         defaults = VECTORS | (RANGES if actions.fine else {} if actions.is_table else PARTS)
-        if any(actions.continuous):
-            defaults["replay.samples_per_insert"] = 32.0 * min(2, len(actions.sizes))
     # Noise in the scores of many parts would add up to a bias in the values.
     return defaults if actions.is_table else defaults | {"agent.noisy": False}
 

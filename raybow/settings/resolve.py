@@ -15,7 +15,14 @@ from raybow.common.networks.packing import require_trainable_size
 from raybow.common.specs.actions import DEFAULT_BINS
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.common.utils.user_code import absolute_reference, forget_edited_modules
-from raybow.settings.environment import held_out, require_same_spec, stored_form, surveyed, warnings_of
+from raybow.settings.environment import (
+    held_out,
+    notes_on,
+    require_same_spec,
+    stored_form,
+    surveyed,
+    warnings_of,
+)
 from raybow.settings.fit import network_settings
 from raybow.settings.games import game_defaults, game_settings
 from raybow.settings.keys import Settings, flatten, to_config, value_of
@@ -88,7 +95,7 @@ def resolve(
     earlier = None if resumed or draft.warm_start is None else _architecture_in(given["warm_start"])
     maker, spec, found, demanded, warnings = _read_environment(draft, given, env, resumed, earlier, processes)
     decided, notes = game_settings(found, draft)
-    notes += found.notes
+    notes += [*found.notes, *notes_on(spec)]
     given |= demanded | decided
     players = {key: read_player(key, given.get(key), found.spec) for key in PLAYER_KEYS}
 
@@ -107,7 +114,7 @@ def resolve(
         measured, further_notes = measured_defaults(found, spec, defaults, given, timed=processes != "one")
         defaults, notes = defaults | measured, notes + further_notes
     if earlier:  # It may have been made under other defaults.
-        defaults |= network_settings(earlier)
+        defaults |= network_settings(earlier, found.episode_steps)
         defaults |= {"network.torso": "btr"} if earlier.torso == "btr" and not preset else {}  # as on a GPU
 
     def planned(sized: Settings) -> Plan:

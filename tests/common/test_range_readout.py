@@ -72,9 +72,19 @@ def test_the_window_closes_in_on_the_proposals_and_changes_neither_them_nor_thei
         returns(readout, before),
         tf.function(lambda: readout.move_window(readout.propose(FEATURES))),
     )
+    twins = readout.twin(FEATURES, before, readout.places(before))
     for _ in range(300):
         move()
     assert (readout.window.variables["reach"] < 0.25 * np.take(ACTIONS.levels, [0, 2])).numpy().all()
     after = readout.choose(FEATURES, None).actions
     assert (np.abs(after - before) <= 1e-4 * np.array(ACTIONS.levels)).all()
     np.testing.assert_allclose(returns(readout, before), values, atol=1e-4)
+    np.testing.assert_allclose(readout.twin(FEATURES, before, readout.places(before)), twins, atol=1e-4)
+
+
+@pytest.mark.parametrize(("bias", "expected"), [(-10.0, -4.0), (10.0, None)])
+def test_a_target_takes_the_lower_of_the_critic_and_its_twin(readout, bias, expected):
+    readout.variables["twin/1/bias"].assign([bias])
+    actions = readout.choose(FEATURES, None).actions
+    outputs, shift = readout.bootstrapped(FEATURES, None, actions)
+    np.testing.assert_allclose(0.1 * outputs[:, 0] + shift, expected or returns(readout, actions), atol=0.05)

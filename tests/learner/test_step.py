@@ -180,3 +180,10 @@ def test_auto_bounds_cover_the_returns_and_give_way_to_pressure(fixed, bounds, r
     np.testing.assert_allclose(
         fit_bounds(AgentConfig(**fixed), *map(np.array, (bounds, returns, pressure))), expected
     )
+
+
+def test_bounds_do_not_follow_values_that_run_away():
+    bounds = np.array([0, 1.5])
+    for _ in range(100):
+        bounds = fit_bounds(AgentConfig(discount=0.9), bounds, np.array([0, 1]), np.ones(2))
+    assert bounds == pytest.approx([0, 20])

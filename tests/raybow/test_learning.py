@@ -5,7 +5,7 @@ import pytest
 
 import raybow
 from toolbox import SMALL, metrics, status
-from toy_envs import Chain, Flaky, Forbidden, Gamble, Payday
+from toy_envs import Chain, Flaky, Forbidden, Gamble, Payday, Quiz
 
 pytestmark = pytest.mark.learning
 
@@ -73,3 +73,10 @@ def test_masks_hold_in_acting_in_the_target_and_in_the_loaded_policy(tmp_path):
     assert [policy.act(Forbidden.observe(time)) for time in (0, 1)] == [1, 0]
     assert policy.act(Forbidden.observe(0) | {"action_mask": [1, 0, 0]}) == -1
     assert status(tmp_path / "run")["env_faults"] == 0
+
+
+def test_an_end_that_cannot_be_foreseen_hides_neither_the_best_action_nor_the_mean_return(tmp_path):
+    policy, env = learn(tmp_path, Quiz, {"agent.discount": 1}, 8_000), Quiz()
+    boards = [env.reset(seed=seed)[0] for seed in range(100)]
+    assert np.mean([policy.act(board) == board[1, 2, 0] for board in boards]) > 0.97
+    assert np.mean([policy.q_values(board).max() for board in boards]) == pytest.approx(5.5, rel=0.1)

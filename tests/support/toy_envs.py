@@ -64,6 +64,30 @@ class Chain(gymnasium.Env):
         return self.reading, reward, action != 6 or self.state == 4, False, {}
 
 
+class Quiz(gymnasium.Env):
+    """So many rounds, which the observation does not count. One cell of a random board names the action."""
+
+    observation_space = spaces.Box(0, 2, (4, 4, 1), np.uint8)
+    action_space = spaces.Discrete(3)
+
+    def __init__(self, rounds=10, truly_ends=True):
+        self.rounds, self.truly_ends = rounds, truly_ends
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.deal(), {}
+
+    def deal(self):
+        self.board = self.np_random.integers(3, size=(4, 4, 1), dtype=np.uint8)
+        return self.board
+
+    def step(self, action):
+        self.time, reward = self.time + 1, float(action == self.board[1, 2, 0])
+        over = self.time == self.rounds
+        return self.deal(), reward, over and self.truly_ends, over and not self.truly_ends, {}
+
+
 class Gamble(gymnasium.Env):
     """One step. Action 0 pays 4 with chance 1/4, which is 1 on average; action 1 always pays 0.8."""
 

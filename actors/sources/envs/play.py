@@ -79,6 +79,8 @@ class RandomPlay:
         """For each time step, a digest of each of its parts."""
         self.longest_episode = 0
         """In steps. Episodes that have not ended count too."""
+        self.ends: list[int | None] = []
+        """The length of each episode that has truly ended, and `None` for each that a limit has ended."""
         self.paid_early = False
         """Whether a step paid that did not end its episode."""
         self.step_seconds: list[float] = []
@@ -237,6 +239,7 @@ class RandomPlay:
     def _note(self, steps: Steps) -> None:
         self._lengths += steps.moved
         self.longest_episode = max(self.longest_episode, int(self._lengths.max()))
+        self.ends += [None if steps.discount[i] else int(self._lengths[i]) for i in steps.ended.nonzero()[0]]
         self._lengths[steps.first] = 0
         self.paid_early |= bool(steps.reward[~steps.ended].any())
         for entry in self.declared.inputs:

@@ -29,6 +29,7 @@ MEASURE_SECONDS = 5.0
 _COMPARED_SECONDS, _LEAST_STEPS, _LONGEST_PLAY_TO_REPEAT_SECONDS = 0.1, 2, 7.0
 _LONG_EPISODE_STEPS, _LEAST_EPISODES = 100, 5
 _LONGER_WITHOUT_A_REWARD = 3
+_STEPS_FOR_TWO_ENDS = 1_024
 _ROUNDS = 4
 _FAULT = "fault"
 _LEAST_IDLE_SECONDS, _LEAST_SPEEDUP = 1e-3, 1.5
@@ -56,6 +57,8 @@ class Survey:
     """It is slow to start, and its steps mostly wait."""
     longest_episode: int
     """In steps, or in a game in the moves of one seat. An unfinished episode never counts as short."""
+    episode_steps: int | None
+    """After how many steps all its episodes truly ended, if several did."""
     step_seconds: float | None
     """The time of one stream's step. It is the median, which leaves out resets and warming up."""
     step_processor_seconds: float
@@ -117,6 +120,10 @@ def survey(
         compared, repeatable = len(alone.trace), time.monotonic() - started < _LONGEST_PLAY_TO_REPEAT_SECONDS
         _play(alone, planned, deadline)
         _play(alone, _LONGER_PLAY_STEPS, deadline, lambda: _may_be_a_maze(alone))
+        if not alone.watch and "nature" not in map(natural_torso, alone.declared.inputs):
+            _play(
+                alone, _STEPS_FOR_TWO_ENDS, deadline, lambda: len(alone.ends) < 2 and None not in alone.ends
+            )
         if game and (watch := alone.watch):
             deadline = time.monotonic() + 2 * seconds
             _play(alone, _GAME_TURNS, deadline)
@@ -186,6 +193,7 @@ def _findings(maker: EnvMaker, play: RandomPlay, statistics_before: dict[str, by
         is_maze=_may_be_a_maze(play) and play.longest_episode >= _LONG_EPISODE_STEPS,
         waits=play.waits,
         longest_episode=_longest_episode(play, planned),
+        episode_steps=play.ends[0] if len(play.ends) > 1 and len(set(play.ends)) == 1 else None,
         step_seconds=step_seconds,
         step_processor_seconds=(step_seconds or 0) * play.processor_share,
         process_bytes=process_bytes(),

@@ -60,6 +60,10 @@ class Head(abc.ABC):
         """A variable's own `numpy` would pass them through any GPU, and so open it."""
         return tf.raw_ops.ReadVariableOp(resource=self.bounds.handle, dtype=tf.float32).numpy()
 
+    def centre(self) -> tf.Tensor:
+        """A return in the midst of those that it predicts."""
+        return tf.reduce_mean(self.bounds)
+
     def unit(self) -> tf.Tensor:
         """What an output of 1 is worth, where outputs are returns. It is 1 for bounds of -10 and 10."""
         low, high = tf.unstack(self.bounds)

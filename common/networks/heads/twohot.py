@@ -50,6 +50,9 @@ class TwoHotHead(CategoricalHead):
         deviation = own._replace(returns=tf.abs(own.returns - own.mean[:, None])).mean
         return _NOISE_IN_DEVIATIONS * deviation + 0.1 * self._typical_error()
 
+    def centre(self) -> tf.Tensor:
+        return self._centre_and_scale()[0]
+
     def unit(self) -> tf.Tensor:
         return self._centre_and_scale()[1] / 4
 

@@ -67,6 +67,10 @@ class Readout(Protocol):
 
     def expected(self, outputs: tf.Tensor, mask: Mask, actions: tf.Tensor) -> Return: ...
 
+    def bootstrapped(self, outputs: tf.Tensor, mask: Mask, actions: tf.Tensor) -> Return:
+        """What a target takes for the return of these actions."""
+        return self.expected(outputs, mask, actions)
+
     def regret(self, outputs: tf.Tensor, mask: Mask, actions: tf.Tensor) -> tf.Tensor:
         """`[B]`: how far the actions' values trail the best."""
 

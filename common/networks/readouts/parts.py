@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from raybow.common.networks import masks
 from raybow.common.networks.heads.base import Head
-from raybow.common.networks.readouts.base import Choice, Mask, Return, score_worth
+from raybow.common.networks.readouts.base import Choice, Mask, Readout, Return, score_worth
 from raybow.common.networks.readouts.rounds import Round, rounds_of
 from raybow.common.specs.action_masks import MaskFormat
 
@@ -35,7 +35,7 @@ class _Turn(NamedTuple):
     barred: tf.Tensor | float  # [B], lost to the mask
 
 
-class PartsReadout:
+class PartsReadout(Readout):
     """It leaves out the parts that are not cut into a few values."""
 
     noise_size, shifts = 0, True

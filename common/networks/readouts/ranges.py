@@ -3,6 +3,9 @@
 A *proposer* names their values, and a *critic* takes those beside the state's features. The proposer climbs
 the critic's slope, as in DDPG (Lillicrap et al., 2016). The critic's outputs go to the head, or to the
 readout of the discrete parts if there are any (Xiong et al., 2018).
+
+A proposer finds its critic's errors. So a target takes the lower of the critic's value and a *twin's*, a
+little away from the proposal, as in TD3 (Fujimoto et al., 2018).
 """
 
 import numpy as np
@@ -11,7 +14,7 @@ import tensorflow as tf
 from raybow.common.messages import prefixed
 from raybow.common.networks.heads.base import Head
 from raybow.common.networks.layers import Perceptron
-from raybow.common.networks.readouts.base import Choice, Mask, Return
+from raybow.common.networks.readouts.base import Choice, Mask, Readout, Return
 from raybow.common.networks.readouts.parts import PartsReadout
 from raybow.common.networks.readouts.window import Window
 from raybow.common.specs.action_masks import MaskFormat
@@ -19,9 +22,13 @@ from raybow.common.specs.action_masks import MaskFormat
 NOISE = 0.2
 """The usual deviation of exploration, as a share of a window's reach."""
 _GAIN, _LINEAR_PLACES = 1.5, 2.0
+_SMOOTHING = NOISE / 2
+# Rows are drawn at random, so they need no fresh noise. Each pair of rows has opposite draws.
+_DRAWS = 128
+_TWINS_UNITS = 4.0
 
 
-class RangeReadout:
+class RangeReadout(Readout):
     """Its outputs are the state's features."""
 
     def __init__(
@@ -49,8 +56,10 @@ class RangeReadout:
         self._proposer = Perceptron(rng, inputs, hidden, count, normed=normed)
         self.size, self.shape, self.noise_size, self.shifts = inputs, [inputs], count + 1, bool(self.discrete)
         self.features = count + (self.discrete.features if self.discrete else 0)
+        self._twin = Perceptron(rng, self.features + inputs, hidden, 1, normed=normed)
         self.variables: dict[str, tf.Variable] = (
             prefixed("critic/", self._critic.variables)
+            | prefixed("twin/", self._twin.variables)
             | prefixed("proposer/", self._proposer.variables)
             | prefixed("window/", self.window.variables)
             | prefixed("discrete/", self.discrete.variables if self.discrete else {})
@@ -83,19 +92,30 @@ class RangeReadout:
         return Choice(actions, explored | rest.explored, values, legal_values, rest.expected)
 
     def expected(self, outputs: tf.Tensor, mask: Mask, actions: tf.Tensor) -> Return:
-        judged = self.judge(outputs, self.places(actions))
-        return self.discrete.expected(judged, mask, actions) if self.discrete else Return(judged)
+        return self._expected_at(outputs, mask, actions, self.places(actions))
+
+    def bootstrapped(self, outputs: tf.Tensor, mask: Mask, actions: tf.Tensor) -> Return:
+        places = self.jittered(self.places(actions))
+        own = self._expected_at(outputs, mask, actions, places)
+        lower = tf.minimum(own.distribution(self._head).mean, self.twin(outputs, actions, places))
+        return Return(own.outputs, lower - self._head.means(own.outputs))
 
     def regret(self, outputs: tf.Tensor, mask: Mask, actions: tf.Tensor) -> tf.Tensor:
         best = self.worth(outputs, mask, self.window.clipped(self.propose(outputs)))
         return best - self.expected(outputs, mask, actions).distribution(self._head).mean
 
     def encode(self, actions: tf.Tensor) -> tf.Tensor:
-        rest = [self.discrete.encode(actions)] if self.discrete else []
-        return tf.concat([_as_input(self.places(actions)), *rest], axis=1)
+        return self._encoded(actions, self.places(actions))
 
     def places(self, actions: tf.Tensor) -> tf.Tensor:
         return self.window.places(tf.gather(actions, self.parts, axis=1))
+
+    def jittered(self, places: tf.Tensor) -> tf.Tensor:
+        """Places nearby, over which the critic's bumps even out."""
+        draws = np.random.default_rng(0).standard_normal((_DRAWS // 2, 1, len(self.parts)), np.float32)
+        draws = np.concatenate([draws, -draws], axis=1).reshape(_DRAWS, -1)
+        rows = tf.range(tf.shape(places)[0]) % _DRAWS
+        return self.window.clipped(places + _SMOOTHING * tf.gather(draws, rows))
 
     def propose(self, outputs: tf.Tensor) -> tf.Tensor:
         """Places, which may lie beyond the bounds. Only the critic shapes the features."""
@@ -103,6 +123,11 @@ class RangeReadout:
 
     def judge(self, outputs: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
         return self._critic(tf.concat([_as_input(places), outputs], axis=1))
+
+    def twin(self, outputs: tf.Tensor, actions: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
+        """`[B]`: the twin's value of these places, with the discrete parts of `actions`."""
+        y = self._twin(tf.concat([self._encoded(actions, places), outputs], axis=1))
+        return self._head.centre() + _TWINS_UNITS * self._head.unit() * y[:, 0]
 
     def worth(self, outputs: tf.Tensor, mask: Mask, places: tf.Tensor) -> tf.Tensor:
         """`[B]`: the return of these places, with the best choice in the discrete parts."""
@@ -114,12 +139,21 @@ class RangeReadout:
     def move_window(self, places: tf.Tensor) -> None:
         """As `Window.follow`. The layers next to the places change so that they mean what they did."""
         offset, factor = self.window.follow(places)
-        last, first = self._proposer.layers[-1].variables, self._critic.layers[0].variables
+        last = self._proposer.layers[-1].variables
         last["kernel"].assign(last["kernel"] * factor)
         last["bias"].assign(last["bias"] * factor + offset)
-        rows = first["kernel"][: len(self.parts)] / factor[:, None]
-        first["kernel"].assign(tf.concat([rows, first["kernel"][len(self.parts) :]], axis=0))
-        first["bias"].assign_sub(_GAIN * tf.reduce_sum(offset[:, None] * rows, axis=0))
+        for first in (critic.layers[0].variables for critic in (self._critic, self._twin)):
+            rows = first["kernel"][: len(self.parts)] / factor[:, None]
+            first["kernel"].assign(tf.concat([rows, first["kernel"][len(self.parts) :]], axis=0))
+            first["bias"].assign_sub(_GAIN * tf.reduce_sum(offset[:, None] * rows, axis=0))
+
+    def _expected_at(self, outputs: tf.Tensor, mask: Mask, actions: tf.Tensor, places: tf.Tensor) -> Return:
+        judged = self.judge(outputs, places)
+        return self.discrete.expected(judged, mask, actions) if self.discrete else Return(judged)
+
+    def _encoded(self, actions: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
+        rest = [self.discrete.encode(actions)] if self.discrete else []
+        return tf.concat([_as_input(places), *rest], axis=1)
 
     def _along_each_range(self, outputs: tf.Tensor, mask: Mask, places: tf.Tensor) -> tf.Tensor:
         """`[B, parts * bins]`: the returns of evenly spaced values of each part, the others unchanged."""

@@ -4,10 +4,10 @@ import tensorflow as tf
 
 from raybow.common.networks import masks
 from raybow.common.networks.heads.base import Head
-from raybow.common.networks.readouts.base import Choice, Mask, Return, score_worth
+from raybow.common.networks.readouts.base import Choice, Mask, Readout, Return, score_worth
 
 
-class TableReadout:
+class TableReadout(Readout):
     """A head's outputs for each action."""
 
     noise_size, shifts = 0, False

@@ -22,7 +22,7 @@ def write(columns, stack=1, chunk_steps=4, **agent):
         chunk = writer.add(Moves.plain(action)._replace(explored=explored), turns_of(steps))
         if chunk is not None:
             assert chunk.frame_count == len(columns) * (stack - 1 + chunk_steps + writer._agent.n_step)
-            s_tm1, a, r, discount_t, s_t, _ = transitions(chunk)
+            s_tm1, a, r, discount_t, s_t, *_ = transitions(chunk)
             rows += zip(s_tm1["x"].tolist(), a, r, discount_t, s_t["x"].tolist(), strict=True)
     return sorted(rows)
 
@@ -113,7 +113,7 @@ def test_streams_that_restart_in_the_step_that_ends_give_the_same_transitions(ti
         adder.restore(state)
         steps = Steps(step_type, np.float32(reward), np.float32(discount), {"x": frame}, final)
         if (chunk := adder.add(Moves.plain(action)._replace(explored=explored), turns_of(steps))) is not None:
-            s_tm1, *numbers, s_t, _ = transitions(chunk)
+            s_tm1, *numbers, s_t = transitions(chunk)[:5]
             rows += zip(s_tm1["x"].tolist(), *numbers, s_t["x"].tolist(), strict=True)
         state = adder.state()
         for e, column in enumerate(columns):
@@ -131,3 +131,16 @@ def test_a_phase_shortens_only_the_first_chunk_and_loses_no_step():
         if (chunk := adder.add(Moves.plain(np.zeros(1)), turns_of(steps))) is not None:
             chunks.append(transitions(chunk).s_tm1["x"].ravel().tolist())
     assert chunks == [[0, 1], [2, 3, 4, 5], [6, 7, 8, 9]]
+
+
+def test_the_steps_that_are_left_are_counted_from_each_episodes_start_and_across_checkpoints():
+    agent, state, left = AgentConfig(n_step=2, discount=0.5, episode_steps=3), {}, []
+    for time in range(10):
+        kind = [StepType.FIRST, StepType.MID, StepType.MID, StepType.LAST][time % 4]
+        steps = Steps(np.array([kind]), np.float32([1]), np.float32([time % 4 < 3]), {"x": np.array([time])})
+        adder = NStepAdder(agent, 1, 1)
+        adder.restore(state)
+        if (chunk := adder.add(Moves.plain(np.zeros(1)), turns_of(steps))) is not None:
+            left += chunk.items["steps_left"].tolist()
+        state = adder.state()
+    assert left == [[1.75, 1], [1.5, 0], [1, 0]] * 2

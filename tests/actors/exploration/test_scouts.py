@@ -36,6 +36,10 @@ def test_scouts_find_the_bottom_of_a_sea_that_chance_does_not():
     assert scout("bsuite:deep_sea/0", 10_000, share=0.0, **settings)[0] == 0
 
 
+def test_scouts_swing_a_car_up_a_hill_that_chance_does_not():
+    assert scout("MountainCar-v0", 24_000)[0] >= 2
+
+
 @pytest.mark.parametrize(("env", "at_work"), [("CartPole-v1", False), ("MountainCar-v0", True)])
 def test_they_retire_where_the_agent_finds_rewards_by_itself(env, at_work):
     assert (scout(env, 800, share=0.5)[1] > 0) == at_work

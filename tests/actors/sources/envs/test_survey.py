@@ -19,7 +19,7 @@ from raybow.actors.sources.envs.make import make_batch
 from raybow.common.utils import seeding
 from raybow.settings.resolve import resolve
 from toolbox import SMALL, batch_of
-from toy_envs import Flaky
+from toy_envs import Flaky, Quiz
 
 
 @pytest.mark.parametrize(
@@ -246,3 +246,27 @@ def test_inline_never_tries_threads_for_instances_that_share_a_generator(env):
     for _ in range(2):  # The second play ends in the very state that it starts from.
         concurrent = resolve(None, env, {}, processes="one").config.actors.concurrent
         assert concurrent == ("auto" if env is coins.Coin else False)
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "steps"),
+    [
+        (Quiz, {}, 10),
+        (Quiz, {"env.kwargs.rounds": 365}, 365),
+        (Quiz, {"env.kwargs.truly_ends": False}, None),
+        (Quiz, {"network.memory": 8}, None),
+        ("CartPole-v1", {}, None),
+    ],
+)
+def test_only_true_ends_at_one_length_get_a_time_baseline(env, settings, steps):
+    assert resolve(None, env, settings, processes="one").config.agent.episode_steps == steps
+
+
+def test_a_run_says_that_it_takes_wide_whole_numbers_for_a_range():
+    def wide():
+        env = Quiz()
+        env.action_space = gymnasium.spaces.Discrete(2_000)
+        return env
+
+    said = ["as a range" in " ".join(resolve(None, wide, x).notes) for x in ({}, {"agent.action_bins": 21})]
+    assert said == [True, False]
