@@ -3,7 +3,7 @@
 BIN := .venv/bin
 STAMP := .venv/.installed
 
-.PHONY: install demo test lint test-learning test-install test-manual test-cluster
+.PHONY: install demo test lint test-learning test-recovery test-install test-manual test-cluster
 
 install: $(STAMP)
 
@@ -30,6 +30,9 @@ lint: install
 
 test-learning: install
 	$(BIN)/pytest -m learning --numprocesses 2 --dist worksteal
+
+test-recovery: install
+	$(BIN)/pytest -m recovery --numprocesses 2 --dist worksteal
 
 test-install: install
 	$(BIN)/pytest -m install

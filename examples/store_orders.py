@@ -1,14 +1,13 @@
 """A store's daily orders of six products that share one truck, and the rule that a policy has to beat.
 
     raybow check examples/store_orders.py:Store
-    raybow train --env examples/store_orders.py:Store --steps 100000 --set agent.discount=0.9 --out runs/store
+    raybow train --env examples/store_orders.py:Store --steps 100000 --out runs/store
     python examples/store_orders.py runs/store
 
 Each evening the store orders 0 to 5 pallets of each product, which makes 46,656 actions. They arrive the next
 morning. The truck costs the same however little it brings, so the orders have to agree on the days. Stock
 costs money every night, and a product's shelf holds only so much, which the mask says for each part. Demand
-is random, and higher during a product's promotions, which are announced two days ahead. An order matters
-for a few days only, hence the discount.
+is random, and higher during a product's promotions, which are announced two days ahead.
 """
 
 import argparse

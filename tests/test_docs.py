@@ -1,5 +1,6 @@
 import re
 import runpy
+from statistics import geometric_mean
 
 from toolbox import ROOT
 
@@ -18,16 +19,14 @@ def test_links_lead_to_files_that_exist():
     assert [link for link in links if not link.exists()] == []
 
 
-def test_the_races_two_means_follow_from_its_rows(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks/peers")
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    race, page = runpy.run_path(str(ROOT / "benchmarks/race.py")), (ROOT / "docs/benchmarks.md").read_text()
-    tuned = {name for name, task in race["TASKS"].items() if task.ppo_is_tuned}
-    assert tuned == runpy.run_path(str(ROOT / "benchmarks/peers/run_ppo.py"))["ZOO"].keys()
-
-    times = "\N{MULTIPLICATION SIGN}"
-    ratios = {name: re.search(rf"^\| {name}\b.*?([\d.]+){times}", page, re.M) for name in race["TASKS"]}
-    means = race["means"]({name: float(found[1]) for name, found in ratios.items()})
+def test_the_races_ratios_and_their_mean_follow_from_its_seconds():
+    tasks, times = runpy.run_path(str(ROOT / "benchmarks/peers/tasks.py"))["LONG"], "\N{MULTIPLICATION SIGN}"
+    page, ratios = (ROOT / "docs/benchmarks.md").read_text().partition("## The race")[2], []
+    for name in tasks:
+        _, own, peer, ratio, *_ = re.search(rf"^\| {name},.*", page, re.M)[0].split(" | ")
+        if own != "not reached":
+            ratios.append(float(peer.removeprefix("over ")) / float(own))
+            assert ratio == f"{'over ' * peer.startswith('over')}{ratios[-1]:.1f}{times}"
     for text in (page, (ROOT / "README.md").read_text()):
-        assert f"{means['tuned PPO']:.2f}{times}" in text
-        assert re.search(rf"(is|\|) {means['untuned PPO']:.1f}{times}(\.| over four)", text)
+        assert f"{geometric_mean(ratios):.1f}{times}" in text
+        assert f"{len(ratios)} of {len(tasks)} " in text

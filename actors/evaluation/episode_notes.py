@@ -34,7 +34,7 @@ class EpisodeNotes:
             self._predictions, self._stride = self._predictions[::2], 2 * self._stride
 
     def arrays(self, bounds: np.ndarray) -> Arrays | None:
-        """The distributions of any head are put on an even support that holds the bounds and the values."""
+        """The distributions of any head are put on an even support that holds the bounds and all atoms."""
         if not self._outcomes:
             return None
         clip = self._agent.reward_clip or np.inf
@@ -43,7 +43,7 @@ class EpisodeNotes:
             returns.append(max(-clip, min(clip, reward)) + self._agent.discount * discount * returns[-1])
         atoms, probabilities = np.stack(self._predictions, axis=1)
         values = (atoms * probabilities).sum(axis=1)
-        support = np.linspace(min(bounds[0], values.min()), max(bounds[1], values.max()), atoms.shape[1])
+        support = np.linspace(min(bounds[0], atoms.min()), max(bounds[1], atoms.max()), atoms.shape[1])
         nearest = np.searchsorted((support[:-1] + support[1:]) / 2, atoms)
         on_support = np.zeros_like(probabilities)
         np.add.at(on_support, (np.arange(len(atoms))[:, None], nearest), probabilities)

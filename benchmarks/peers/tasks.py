@@ -11,7 +11,7 @@ class Task(NamedTuple):
     continuous: bool = False
 
 
-# A goal is Gymnasium's own threshold, 0.9 in a maze, or for a walker half of what RL Zoo's PPO earns in the end.
+# A goal is Gymnasium's own threshold, 0.9 in a maze, or for a walker half of RL Zoo's PPO's return.
 LONG = {
     "LunarLander": Task("LunarLander-v3", 200),
     "Unlock": Task("minigrid:MiniGrid-Unlock-v0", 0.9),

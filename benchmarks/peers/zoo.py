@@ -1,4 +1,4 @@
-"""RL Zoo 2.9's tuned settings, where they differ from the library's defaults. MuJoCo's are for older versions."""
+"""RL Zoo 2.9's tuned settings, beside the library's defaults. MuJoCo's were tuned on older versions."""
 
 from collections.abc import Callable
 from typing import Any

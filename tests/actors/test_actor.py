@@ -47,7 +47,7 @@ def test_observations_that_are_changed_in_place_are_stored_as_they_were():
     chunk, _ = fill_chunk(
         *start_actor(resolve(None, Chain, SMALL | {"agent.n_step": 1, "exploration.epsilon_end": 1}))
     )
-    s_tm1, a_tm1, _, _, s_t, _ = transitions(chunk)
+    s_tm1, a_tm1, _, _, s_t, *_ = transitions(chunk)
     np.testing.assert_array_equal((s_t["observation"] - s_tm1["observation"]).ravel(), 2_500 * (a_tm1 == 1))
     assert set(a_tm1) == {0, 1, 2}
 

@@ -70,6 +70,7 @@ def test_two_actors_and_two_shards_learn_and_only_the_learner_gets_the_gpu(tmp_p
     )
 
 
+@pytest.mark.recovery
 def test_the_run_outlives_each_worker_and_ctrl_c_loses_nothing(tmp_path):
     (tmp_path / "queue.py").write_text(
         "raise ImportError('a file in the working directory hid a real module')"
@@ -164,6 +165,7 @@ def test_actors_without_tensorflow_learn_through_an_inference_worker_that_dies_a
     assert "The inference worker (pid" in command.output
 
 
+@pytest.mark.recovery
 def test_a_crash_loop_ends_the_run_with_its_cause(tmp_path):
     out = tmp_path / "run"
     settings = SMALL | {"supervision.max_restarts": 1}
@@ -177,6 +179,7 @@ def test_a_crash_loop_ends_the_run_with_its_cause(tmp_path):
     assert "Traceback" not in command.output
 
 
+@pytest.mark.recovery
 def test_a_stall_is_diagnosed_and_a_second_ctrl_c_exits_at_once(tmp_path):
     out = tmp_path / "run"
     settings = spy_settings(tmp_path) | {"supervision.stall_seconds": 5, "supervision.hang_seconds": 1_000}

@@ -163,6 +163,7 @@ def shop(tmp_path):
     return f"{tmp_path}/shop.py:Shop"
 
 
+@pytest.mark.recovery
 def test_after_a_change_of_the_simulator_neither_the_old_best_nor_the_old_rewards_decide(shop, tmp_path):
     run = raybow.train(env=shop, steps=1_000, out=tmp_path / "run", inline=True, overrides=SMALL)
     assert run.final["mean"] == 10

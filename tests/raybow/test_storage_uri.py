@@ -22,6 +22,8 @@ from strangers import STRANGERS, plant
 from toolbox import SMALL, metrics, status, wait_for
 from toy_envs import Signpost
 
+pytestmark = pytest.mark.recovery
+
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):

@@ -78,7 +78,7 @@ def transition_items(*fields):
 
 
 def transitions(chunk):
-    return Transitions.of(chunk.spelt_out(transition_spec(config())))
+    return Transitions.of(chunk.spelt_out(transition_spec(config(agent__episode_steps=1))))
 
 
 def probe(source):

@@ -10,9 +10,12 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 
 from raybow.runtime.signals import StopSignals
 from toolbox import ROOT, SMALL, Command, flags, pid_of, status, wait_for
+
+pytestmark = pytest.mark.recovery
 
 GLACIER = f"{ROOT}/tests/support/slow_envs.py:Glacier"
 
