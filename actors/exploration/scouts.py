@@ -16,7 +16,7 @@ _INFORMATIVE_REWARDS = 8
 _MOST_STEPS_WITHOUT_NEWS = 50_000
 _RANDOM_SHARE = 0.05
 _LONGEST_HOLD_STEPS = 100
-_SWING_STEPS = 4, 64
+_LOG_TEMPOS = np.log(4), np.log(64)  # in steps
 
 
 class Scouts:
@@ -78,7 +78,7 @@ class Scouts:
         self._rewards.update(steps.reward.tolist())
         share = self._share * (1 - self._finds / self._enough)
         self._scouting[at[first]] = self._rng.random(first.sum()) < share
-        self._tempos[at[first]] = np.exp(self._rng.uniform(*np.log(_SWING_STEPS), first.sum()))
+        self._tempos[at[first]] = np.exp(self._rng.uniform(*_LOG_TEMPOS, size=int(first.sum())))
 
     def _search(self, novelty: Novelty, turns: Turns) -> np.ndarray:
         """Learns from the latest step, and returns the action that a scout would take in each row."""

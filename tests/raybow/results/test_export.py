@@ -51,7 +51,11 @@ CASES = {
     "board": (spaces.Box(0, 3, (4, 5, 2), np.uint8), spaces.Discrete(3), {"agent.episode_steps": 5}),
     "pixels": (spaces.Box(0, 255, (40, 130), np.uint8), spaces.Discrete(4), {"env.frame_stack": 2}),
     "btr": (spaces.Box(0, 1, (9, 9, 2)), spaces.Discrete(2), {"network.torso": "btr"}),
-    "nested with a mask": (NESTED, Dashboard.action_space, {"network.pooled_features": True, "network.shortcut": False}),
+    "nested with a mask": (
+        NESTED,
+        Dashboard.action_space,
+        {"network.pooled_features": True, "network.shortcut": False},
+    ),
     "odd names": (ODD_NAMES, spaces.Tuple([spaces.Discrete(2, start=-1), spaces.Discrete(3)]), {}),
     "parts": (
         spaces.Dict(x=spaces.Box(-5, 5, (4,)), action_mask=AtLeastOne([3, 2, 5])),
