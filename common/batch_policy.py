@@ -47,10 +47,11 @@ def decide(
         numbers = tf.reshape(choice.actions, [-1, memory.shape[1] - size])
         memory = tf.concat([outputs.state, tf.cast(numbers + 1, tf.float32)], axis=1)
     returns, probabilities = choice.expected.distribution(network.head)
-    values = [choice.values, choice.legal_values, returns]
+    values, legal_values = choice.values, choice.legal_values
     if network.baseline:
-        values = [x + network.baseline.rate * outputs.steps_left[:, None] for x in values]  # type: ignore[index]
-    return Decision(choice.actions, choice.explored, *values, probabilities, memory)  # type: ignore[call-arg]
+        baseline = (network.baseline.rate * outputs.steps_left)[:, None]
+        values, legal_values, returns = values + baseline, legal_values + baseline, returns + baseline
+    return Decision(choice.actions, choice.explored, values, legal_values, returns, probabilities, memory)
 
 
 class BatchPolicy:
