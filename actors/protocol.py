@@ -90,6 +90,7 @@ class EvalTerms(NamedTuple):
     seen_in_training: Range = None
     target_tests: int | None = None  # how often `stop.return` has been tested; None: it is not to be
     seconds: float = math.inf  # the time limit
+    last: bool = False  # the weights are those at the end of training
 
 
 class Verdict(NamedTuple):

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Generator
+from statistics import fmean
 
 from raybow.actors.evaluation.rounds import OutOfTime, Play, Playing, Rounds, exactly
 from raybow.actors.evaluation.statistics import ALPHA, Estimate, Range, episodes_to_prove, widened
@@ -45,6 +46,8 @@ class Judge:
     """A first look picks out challengers. Only fresh episodes make one the best, or let it end the run.
 
     With `eval.episodes=auto`, a score is a lower bound of the return, so few episodes never set a high bar.
+    The last weights have learnt the most. So where luck could explain the difference, they win: their mean
+    only has to reach that bound.
     """
 
     def __init__(self, config: Config, rounds: Rounds) -> None:
@@ -66,7 +69,9 @@ class Judge:
         fading = 0.5 * self._deviation * (self._deviation > 1e-3 * abs(look.mean))
         self._deviation = max(look.deviation, fading)
         testing = terms.target_tests is not None and self._target is not None and look.mean >= self._target
-        if not testing and bar is not None and look.mean < bar:
+        favoured = terms.last and self._count is None
+        doubt = _Z_OF_FUTILITY * look.standard_error * favoured
+        if not testing and bar is not None and look.mean + doubt < bar:
             return Verdict(played, -math.inf)
         # Nothing has been picked by luck if it is the first, or an exact tie.
         if not testing and (bar is None or (look.mean, look.deviation) == (bar, 0)):
@@ -80,7 +85,9 @@ class Judge:
         with contextlib.suppress(OutOfTime):  # Then the look is all there is.
             played = yield from self._rounds.play(play, self._rounds.until(enough, self._count))
         score, reached = self._score(played, terms), testing and bool(self._reaches_target(played, terms))
-        return Verdict(played, max(score, bar) if reached and bar is not None else score, reached, testing)
+        if bar is not None and (reached or (favoured and fmean(penalised(played, terms.seen)) >= bar)):
+            score = max(score, bar)
+        return Verdict(played, score, reached, testing)
 
     def _score(self, played: Played, terms: EvalTerms) -> float:
         if played.faults == len(played.returns):
@@ -95,8 +102,8 @@ class Judge:
         if fresh.steps >= budget or estimate.is_within(FINE_ERROR) or terms.bar is None:
             return True
         # Its score if it were better than it seems, and played to the end of the budget.
-        hope = estimate.mean + error * (_Z_OF_FUTILITY - _Z_OF_A_SCORE * math.sqrt(fresh.steps / budget))
-        return hope <= terms.bar
+        margin = 0 if terms.last else _Z_OF_A_SCORE * math.sqrt(fresh.steps / budget)
+        return estimate.mean + error * (_Z_OF_FUTILITY - margin) <= terms.bar
 
     def _reaches_target(self, fresh: Played, terms: EvalTerms) -> bool | None:
         """`None` asks for more episodes.

@@ -90,6 +90,7 @@ class Coordinator:
             seen_in_training=counters.train_range,
             target_tests=counters.target_tests if order.kind == "periodic" else None,
             seconds=evaluations.seconds,
+            last=order.kind == "last evaluation",
         )
 
     def _acted(self, actor: Worker[ActorRole], order: Act, report: ActReport) -> None:

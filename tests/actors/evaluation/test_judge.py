@@ -53,6 +53,14 @@ def test_among_many_noisy_policies_the_best_is_not_the_luckiest():
         assert best == 0
 
 
+def test_the_last_weights_become_the_best_unless_they_are_clearly_worse():
+    rng, wins = np.random.default_rng(0), {0.0: 0, -0.6: 0}
+    for true in [*wins] * 40:
+        bar = max(verdict(judge(), partial(rng.normal, 0, 1), -np.inf, length=200).score for _ in range(5))
+        wins[true] += verdict(judge(), partial(rng.normal, true, 1), bar, length=200, last=True).score >= bar
+    assert wins[0.0] >= 30 and wins[-0.6] == 0
+
+
 def test_a_lucky_look_neither_ends_the_run_nor_is_reported():
     rounds = iter([[9] * 4, [3] * 4])
     lucky = verdict(judge(eval__episodes=4, stop__return=8.0), lambda _: next(rounds), 5.0)
