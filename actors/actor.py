@@ -12,6 +12,7 @@ from raybow.actors.loop import Finished
 from raybow.actors.protocol import ActOrder, ActReport
 from raybow.actors.shift import Shift
 from raybow.actors.sources.protocol import Moves
+from raybow.common import ragged
 from raybow.common.config import Config
 from raybow.common.errors import RunError
 from raybow.common.items import Chunk
@@ -98,10 +99,10 @@ class Actor:
         first, *second = self._shifts
         values = {"rng": self._rng.bit_generator.state, "chunks": self._chunks_of_shifts}
         arrays = first.state() | prefixed(_SECOND_SHIFT, second[0].state() if second else {})
-        return Snapshot(values | {"shifts": len(self._shifts)}, arrays)
+        return Snapshot(values | {"shifts": len(self._shifts)}, ragged.flattened(arrays))
 
     def restore(self, snapshot: Snapshot) -> None:
-        values, arrays = snapshot
+        values, arrays = snapshot.values, ragged.restored(snapshot.arrays)
         if values.get("shifts", 1) != len(self._shifts):
             return
         self._rng.bit_generator.state, self._chunks_of_shifts = values["rng"], values["chunks"]

@@ -74,7 +74,8 @@ class BatchPolicy:
         """
         architecture, spec = network.architecture, network.architecture.spec
         self._depth, self._inputs = architecture.frame_stack, [entry.name for entry in spec.inputs]
-        self._packing, self._masked = network.packing, masked
+        # A pointer finds what is legal in its rows, and takes the mask for its width alone.
+        self._packing, self._masked = network.packing, valued if spec.pointer else masked
         self._no_mask = np.zeros((size, network.mask_format.size), bool)
         self._no_memory = np.zeros((size, architecture.state_size), np.float32)
         self.noise_shape = () if share_noise or size >= _STREAMS_THAT_SHARE_NOISE else (size,)
@@ -85,10 +86,11 @@ class BatchPolicy:
         )
         signature = (
             {
-                e.name: tf.TensorSpec([size, self._depth, *e.shape], e.dtype)
+                e.name: tf.TensorSpec([size, self._depth, *e.free_shape], e.dtype)
                 for e in network.packing.spec.inputs
             },
-            [tf.TensorSpec(self._no_mask.shape, tf.bool)] * masked,
+            [tf.TensorSpec([size, None if spec.pointer else network.mask_format.size], tf.bool)]
+            * self._masked,
             [tf.TensorSpec(self._no_memory.shape)] * remembers,
             exploration * exploring,
         )
@@ -99,7 +101,10 @@ class BatchPolicy:
             return decision if valued else decision._replace(values=none, legal_values=none)
 
         self._decide = network.trace(traced, *signature)
-        self._decide(*tf.nest.map_structure(lambda each: np.zeros(each.shape, each.dtype.name), signature))
+        if not spec.sets:  # Their programs depend on the number of rows.
+            self._decide(
+                *tf.nest.map_structure(lambda each: np.zeros(each.shape, each.dtype.name), signature)
+            )
 
     def step(
         self, observation: Observations, first: np.ndarray, state: State | None
@@ -121,8 +126,14 @@ class BatchPolicy:
         An exploring policy also takes `noise_shape` draws of the network's noise, and the numbers that it
         is forced to play, with -1 where it is free.
         """
-        masks = [self._no_mask if mask is None else mask.reshape(self._no_mask.shape)] * self._masked
+        mask = self._no_mask if mask is None else mask.reshape(len(self._no_mask), -1)
         memory = self._no_memory if memory is None else memory
-        packed = self._packing.pack(stacks, len(self._no_mask), self._depth)
-        decision = Decision(*self._decide(packed, masks, [memory] * bool(memory.size), exploration))
+        if self._packing.tables:
+            packed = self._packing.pack_padded(stacks | {MASK: mask}, len(mask), self._depth)
+            packed.pop(MASK, None)
+        else:
+            packed = self._packing.pack(stacks, len(mask), self._depth)
+        decision = Decision(
+            *self._decide(packed, [mask] * self._masked, [memory] * bool(memory.size), exploration)
+        )
         return decision, State(stacks, memory if decision.memory is None else decision.memory.numpy())

@@ -42,6 +42,7 @@ def _plain_data(kwargs: dict[str, Any]) -> dict[str, Any]:
 # To tighten one of these limits, nest it in `Annotated`. A limit in a default's `Field` would be ignored.
 Natural = Annotated[int, Field(ge=0, le=2**62), BeforeValidator(_whole)]
 Count = Annotated[int, Field(ge=1, le=2**62), BeforeValidator(_whole)]
+Few = Annotated[Natural, Field(le=8)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Sizes = Annotated[tuple[Annotated[Count, Field(le=16_384)], ...], BeforeValidator(_one_or_more)]
@@ -69,6 +70,12 @@ class EnvConfig(Section):
     """Observation entries to leave out, such as `[mission, camera.depth]`. `action_mask` drops any mask."""
     mask: str = "auto"
     """The observation's entry that marks the legal actions, or `none`. `auto` goes by names and values."""
+    entities: Names = ()
+    """Padded tables whose rows are a set in no order. A `Sequence` or `Graph` is one by itself."""
+    points_at: Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)] = "auto"
+    """The entry whose rows the action chooses among, or `none`. `auto` goes by random play."""
+    plain_choices: Annotated[tuple[Few, Few, Few], BeforeValidator(_one_or_more)] | None = None
+    """Values of that action that are no row: how many before the rows, right after them, and at the end."""
 
 
 class AgentConfig(Section):
@@ -174,6 +181,8 @@ class ReplayConfig(Section):
 class NetworkConfig(Section):
     hidden: Sizes = (128, 128)
     """Sizes of the dense layers after the torso."""
+    row_layers: Annotated[Sizes, Field(min_length=1)] = (48, 48)
+    """Sizes of the layers that all rows of a set share."""
     torso: str = "auto"
     """`mlp`, `minatar`, `nature`, `impala`, `btr`, `file.py:name`, or `auto` to go by each entry's shape."""
     memory: Annotated[Natural, Field(le=4096)] = 0

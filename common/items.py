@@ -7,11 +7,13 @@ import numpy as np
 
 from raybow.common.compression import Compressed
 from raybow.common.messages import Arrays
+from raybow.common.networks.row_tables import padded
 from raybow.common.specs.env_spec import Entry
 
 Frames = Mapping[str, np.ndarray | Compressed]
-"""`[F, *entry.shape]` for each observation entry, or the same compressed."""
+"""`[F, *entry.shape]` for each observation entry, or the same compressed. A set just lacks its padding."""
 
+_ROW_SIZES = 2  # for each doubling: padding costs in each update, and each size takes seconds to compile
 _TENSOR_ALIGNMENT = 64  # TensorFlow copies an array that starts anywhere else.
 
 
@@ -82,11 +84,15 @@ def joined(chunks: Sequence[Chunk], spec: ItemSpec, entries: Sequence[Entry], ro
 
 def side_by_side(chunks: Sequence[Chunk], entry: Entry, room: int = 0) -> np.ndarray:
     """Each frame is written once, into memory that a tensor can adopt."""
+    if entry.ragged:
+        parts: list[Any] = [chunk.frames[entry.name] for chunk in chunks]
+        stored = isinstance(parts[0], Compressed)
+        return padded(Compressed.joined(parts), entry, room, _ROW_SIZES) if stored else np.concatenate(parts)
     shape = max(room, sum(chunk.frame_count for chunk in chunks)), *entry.shape
     size = shape[0] * entry.nbytes
-    padded = np.empty(size + _TENSOR_ALIGNMENT, np.uint8)
+    memory = np.empty(size + _TENSOR_ALIGNMENT, np.uint8)
     frames, start = (
-        padded[-padded.ctypes.data % _TENSOR_ALIGNMENT :][:size].view(entry.dtype).reshape(shape),
+        memory[-memory.ctypes.data % _TENSOR_ALIGNMENT :][:size].view(entry.dtype).reshape(shape),
         0,
     )
     for part in (chunk.frames[entry.name] for chunk in chunks):

@@ -40,7 +40,7 @@ class BlockRunner:
     def __init__(self, config: Config, online: Network) -> None:
         agent, block_updates = config.agent, config.learner.block_updates
         # Sequences bring so many frames at once that the layers around the torso hardly count.
-        split = not online.all_in_xla and not config.network.memory
+        split = not online.all_in_xla and not config.network.memory and not online.sets
         self.step = step = (SplitStep if split else GradientStep)(agent, online)
         self._updates, self._batch_size = block_updates, agent.batch_size
         with on_the_cpu():  # The measures are there already.
@@ -56,14 +56,14 @@ class BlockRunner:
         self._kind = kind = item_kind(config, spec)
         room = block_updates * agent.batch_size * kind.spec.most_frames
         self.signature = Block(
-            {entry.name: tf.TensorSpec([room, *entry.shape], entry.dtype) for entry in spec.entries},
+            {entry.name: tf.TensorSpec([room, *entry.free_shape], entry.dtype) for entry in spec.entries},
             {name: tf.TensorSpec([*shape, *f.shape], f.dtype) for name, f in kind.spec.fields.items()},
             tf.TensorSpec(shape),
             tf.TensorSpec([block_updates, 2, online.noise_size]),
         )
-        rows = OBJECTIVES[kind.batch].target_rows(signature(kind, online, agent.batch_size))
-        self._target_shape = [rows, *online.readout.shape]
-        index, targets = tf.TensorSpec([], tf.int32), tf.TensorSpec([block_updates, *self._target_shape])
+        self._target_rows = OBJECTIVES[kind.batch].target_rows(signature(kind, online, agent.batch_size))
+        index = tf.TensorSpec([], tf.int32)
+        targets = tf.TensorSpec([block_updates, self._target_rows, *online.readout.shape])
         self._target_pass = online.trace(self._each_target_pass, self.signature, index, index)
         self._run = online.trace(self._each_step, self.signature, targets, index, index)
         # After each round of a loop whose length is an input, a GPU waits for the host.
@@ -71,7 +71,12 @@ class BlockRunner:
         self.copy_to_target = Traced(self._assign_target, small=not online.on_gpu)
 
     def compile(self) -> None:
-        """Runs every program once, so that no order has to wait for a compiler, and undoes what they did."""
+        """Runs every program once, so that no order has to wait for a compiler, and undoes what they did.
+
+        Those for sets depend on the number of rows, and so have to wait for their blocks.
+        """
+        if self.step.online.sets:
+            return
         zeros = tf.nest.map_structure(lambda spec: tf.zeros(spec.shape, spec.dtype), self.signature)
         saver = GlobalVariableSaver("runner", self.variables)
         before = saver.to_arrays()
@@ -101,7 +106,8 @@ class BlockRunner:
         return Outcome(priorities.reshape(-1), Measures(*measures.T), mean, most)
 
     def _each_target_pass(self, block: Block, *span: tf.Tensor) -> tf.Tensor:
-        return self._each(lambda _, x: [self.step.target_pass(x)], [self._target_shape], block, *span)[0]
+        shape = [self._target_rows, *self.step.online.output_shape(block.frames)]
+        return self._each(lambda _, x: [self.step.target_pass(x)], [shape], block, *span)[0]
 
     def _each_step(self, block: Block, target_t: tf.Tensor, *span: tf.Tensor) -> list[tf.Tensor]:
         online = self.step.online
@@ -115,7 +121,7 @@ class BlockRunner:
     def _each(
         self,
         function: Callable[..., list[tf.Tensor]],
-        shapes: list[list[int]],
+        shapes: list[list[Any]],
         block: Block,
         *span: tf.Tensor,
     ) -> list[tf.Tensor]:

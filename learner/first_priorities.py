@@ -28,7 +28,7 @@ def priority_function(network: Network, kind: ItemKind) -> Callable[[Chunk], np.
     compiled = Traced(priorities, signature(kind, network, None), tf.TensorSpec([None]))
 
     def of_chunk(chunk: Chunk) -> np.ndarray:
-        chunk = chunk._replace(frames=network.packing.pack(chunk.frames, chunk.frame_count))
+        chunk = chunk._replace(frames=network.packing.pack_padded(chunk.frames, chunk.frame_count))
         return compiled(kind.batch.of(chunk.spelt_out(kind.spec)), np.ones(chunk.size, np.float32))[0].numpy()
 
     return of_chunk

@@ -50,7 +50,8 @@ def signature(kind: ItemKind, network: Network, size: int | None) -> Any:
     for name, field in kind.spec.fields.items():
         if field.frames:
             specs |= {
-                f"{name}/{e.name}": tf.TensorSpec([size, *field.shape, *e.shape], e.dtype) for e in entries
+                f"{name}/{e.name}": tf.TensorSpec([size, *field.shape, *e.free_shape], e.dtype)
+                for e in entries
             }
         else:
             specs[name] = tf.TensorSpec([size, *field.shape], field.dtype)

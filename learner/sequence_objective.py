@@ -44,7 +44,7 @@ class SequenceObjective:
         ends = _flat(tf.range(tf.shape(learnt)[0])[:, None] * seen + np.arange(length) + steps)
 
         def at_the_start(x: tf.Tensor) -> tf.Tensor:
-            return _flat(tf.reshape(x, [-1, seen, *x.shape[1:]])[:, :length])
+            return _flat(tf.reshape(x, [-1, seen, *_lengths(x)[1:]])[:, :length])
 
         s_tm1, online_tm1 = _each(at_the_start, masks, outputs)
         s_t, online_t, target_t = _each(
@@ -98,7 +98,12 @@ def _n_step_returns(items: Sequences, greedy: tf.Tensor | None) -> tuple[tf.Tens
 
 
 def _flat(x: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(x, [-1, *x.shape[2:]])
+    return tf.reshape(x, [-1, *_lengths(x)[2:]])
+
+
+def _lengths(x: tf.Tensor) -> list[Any]:
+    """Those of a set's rows are known only once it runs."""
+    return [tf.shape(x)[axis] if length is None else length for axis, length in enumerate(x.shape)]
 
 
 def _each(function: Callable[[tf.Tensor], tf.Tensor], *nests: Any) -> Any:

@@ -4,12 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 from raybow.common.networks.heads.base import Distribution
 from raybow.common.networks.network import Network, Outputs
-from raybow.common.networks.readouts.base import Readout, Return
+from raybow.common.networks.readouts.base import Return
 from raybow.common.networks.readouts.ranges import NOISE, RangeReadout
 from raybow.common.transitions import Transitions
 from raybow.learner.losses.scalar import huber
@@ -127,30 +126,7 @@ def imitation(fit: Fit, total: Sum) -> Sum:
     regulariser of conservative Q-learning (Kumar et al., 2020). Without it, the actions that a guide never
     plays keep whatever values they had, and win.
     """
-    readout, outputs, actions, distance = fit.online.readout, fit.online_tm1.head, fit.x.a_tm1, 0.0
-    if isinstance(readout, RangeReadout):
-        places = readout.places(actions)
-        distance = tf.reduce_sum(huber(tf.abs(readout.propose(outputs) - places) / NOISE, 1.0), axis=1)
-        if readout.discrete:
-            played = tf.gather(actions, fit.online.mask_format.parts, axis=1)
-            sizes = fit.online.mask_format.sizes
-            distance += _cross_entropy(fit, readout.discrete, readout.judge(outputs, places), played, sizes)
-    else:
-        space = fit.online.architecture.spec.actions
-        distance = _cross_entropy(
-            fit, readout, outputs, actions, [space.count] if space.is_table else space.sizes
-        )
-    return total._replace(losses=total.losses + _IMITATION_WEIGHT * tf.sign(fit.x.guided) * distance)
-
-
-def _cross_entropy(
-    fit: Fit, readout: Readout, outputs: tf.Tensor, played: tf.Tensor, sizes: list[int]
-) -> tf.Tensor:
-    values = readout.choose(outputs, fit.online.mask_of(fit.x.s_tm1), fit.x.a_tm1).legal_values
-    values /= fit.online.head.unit()
-    starts, parts = np.cumsum([0, *sizes[:-1]]), np.repeat(range(len(sizes)), sizes)
-    # The best value of every part is the row's highest.
-    logits = (values - tf.reduce_max(values, axis=1, keepdims=True)) * (len(sizes) / _IMITATION_TEMPERATURE)
-    totals = tf.math.unsorted_segment_sum(tf.transpose(tf.exp(logits)), parts, len(sizes))
-    taken = tf.gather(logits, tf.reshape(played, [-1, len(sizes)]) + starts, batch_dims=1)
-    return tf.reduce_mean(tf.math.log(totals + 1e-30), axis=0) - tf.reduce_mean(taken, axis=1)
+    online, x = fit.online, fit.x
+    unit = _IMITATION_TEMPERATURE * online.head.unit()
+    distance = online.readout.departure(fit.online_tm1.head, online.mask_of(x.s_tm1), x.a_tm1, unit)
+    return total._replace(losses=total.losses + _IMITATION_WEIGHT * tf.sign(x.guided) * distance)

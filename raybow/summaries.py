@@ -135,7 +135,9 @@ def _action_rows(spec: EnvSpec) -> Iterator[tuple[str, str]]:
             yield "action", f"of {seats}: {own.describe()}"
         return
     yield from (("action", leaf.describe()) for leaf in actions.leaves)
-    if actions.is_table:
+    if spec.pointer:
+        learnt = f"a pointer at the rows of {spec.pointer.at!r}, with {spec.pointer.plain} plain choice(s)"
+    elif actions.is_table:
         learnt = f"{actions.count:,}, each with a value of its own"
     elif actions.fine:
         learnt = f"{len(actions.sizes):,} part(s), {sum(actions.continuous):,} of them continuous"
@@ -158,7 +160,7 @@ def _check_rows(report: CheckReport, plan: Plan | None) -> Iterator[tuple[str, s
         yield "seats", f"{len(game.seats):,}, which move {order}: {game.describe()}"
     for entry in report.spec.observed:
         yield "observation", f"{entry.name}: {entry.describe()}"
-    yield from _action_rows(report.spec if plan is None else report.spec.with_bins(plan.spec.actions.setting))
+    yield from _action_rows(report.spec if plan is None else plan.spec)
     yield (
         "step rate",
         f"{number(report.steps_per_second)} steps/s for one environment, over {report.steps} random steps",

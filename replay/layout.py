@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from raybow.common.config import Config
 from raybow.common.item_kinds import item_kind
@@ -18,6 +18,7 @@ _TREE_BYTES = 9
 STRING_BYTES = 24 + 24 + 4
 # A game's later screens are busier than those that random play reaches.
 _MARGIN = 2
+_USUAL_ROWS = 16
 
 
 class Layout(NamedTuple):
@@ -33,7 +34,10 @@ class Layout(NamedTuple):
 
     @classmethod
     def of_shard(cls, config: Config, spec: EnvSpec, shrinkage: Mapping[str, float] = {}) -> Self:
-        """`shrinkage` gives the share of its size that an entry was seen to keep. By default it keeps all."""
+        """`shrinkage` gives the share of its size that an entry was seen to keep. By default it keeps all.
+
+        For a set's table it gives the mean number of rows.
+        """
         packing, item = Packing(Architecture.of(config, spec)), item_kind(config, spec).spec
         items = config.replay.shard_capacity // item.steps
         # An episode's last observation starts no item. Small frames get room for one per step. Large ones
@@ -43,6 +47,10 @@ class Layout(NamedTuple):
             entry.name: math.ceil(entry.nbytes * min(1, _MARGIN * shrinkage.get(entry.name, 1)))
             for entry in compressed_entries(config, packing.spec)
         }
+        for table in packing.tables:
+            compressed[table.name] = math.ceil(
+                table.entry.nbytes * _MARGIN * shrinkage.get(table.name, _USUAL_ROWS)
+            )
         least = config.replay.min_size // config.replay.shards // item.steps
         return cls(
             spec, item, items, math.ceil(items * item.frames_per_item * ends), compressed, least, packing
@@ -55,7 +63,10 @@ class Layout(NamedTuple):
 
     def as_stored(self, chunk: Chunk) -> Chunk:
         """An adder's chunk, with its frames packed and compressed."""
-        frames = self.packing.pack(chunk.frames, chunk.frame_count) if self.packing else chunk.frames
+        frames: Any = chunk.frames
+        if self.packing:
+            tables = {table.name: table.rows(frames) for table in self.packing.tables}
+            frames = self.packing.pack(frames, chunk.frame_count) | tables
         return Chunk(frames, chunk.items).compressed(self.entries, self.compressed)
 
     @property

@@ -35,7 +35,7 @@ class Behaviour:
             policy = PastOpponent(policy, source, past, config.game.past_share, schedule.rng)
         if guide is not None:
             policy = self._stateful[_GUIDE] = Guide(policy, source, guide, config.guide.steps, schedule)
-        if config.exploration.scout_share and source.masks.actions.is_table:
+        if config.exploration.scout_share and source.masks.actions.is_table and not source.envs.spec.sets:
             cells = FEW_CELLS if config.actors.central else CELLS  # Such actors are many, and small.
             policy = self._stateful[_SCOUTS] = Scouts(policy, source, config.exploration, schedule.rng, cells)
         exploration = AnnouncedExploration if source.takes_turns else EpsilonGreedy

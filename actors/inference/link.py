@@ -61,9 +61,9 @@ class Link:
         if self._socket is None:
             return None
         slot = self._slot
-        slot.write_request(Request(state.stacks, legal, state.memory, forced), earlier=earlier)
+        rows = slot.write_request(Request(state.stacks, legal, state.memory, forced), earlier=earlier)
         try:
-            self._socket.sendall(slot.request_message)
+            self._socket.sendall(b"".join([slot.request_message, rows]) if rows else slot.request_message)
         except OSError:
             self.close()
             return None
@@ -91,7 +91,7 @@ class Link:
                     file = named.enter_context(
                         tempfile.NamedTemporaryFile(prefix="raybow", dir=_MEMORY_FOLDER)
                     )
-                    if os.write(file.fileno(), bytes(private.bytes)) == private.bytes:
+                    if os.write(file.fileno(), bytes(private.size)) == private.size:
                         path = os.fsencode(file.name)
             server.sendall(endpoint.token + path.ljust(PATH_BYTES, b"\0"))
             _receive(server, shared)

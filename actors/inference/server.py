@@ -77,9 +77,16 @@ class Server:
             caller.received = (caller.received + count) % len(caller.message)
             if caller.received:
                 return None
-            if caller.slot is not None:
-                return caller.slot
-            self._admit(caller)
+            if (slot := caller.slot) is None:
+                self._admit(caller)
+                return None
+            is_request = caller.message is slot.request_message
+            if is_request and (size := slot.bytes_to_follow):
+                caller.message = memoryview(bytearray(size))
+                return None
+            slot.read_rows(caller.message)
+            caller.message = slot.request_message
+            return slot
         except OSError:
             self._drop(caller)
         return None

@@ -58,9 +58,11 @@ class RulePolicy:
         if (action := viewpoint.widen(own)) is not own:
             numbers = self._masks.actions.encode(action)
         if numbers is None or not self._masks.allows(legal, numbers[None])[0]:
+            pointer = self._source.envs.spec.pointer
+            absent = f"is no row of {pointer.at!r}, or " if pointer else ""
             raise UsageError(
-                f"{player.name} played {own!r:.80}, which the mask{whose} forbids. A rule gets it if it "
-                "takes `mask`."
+                f"{player.name} played {own!r:.80}, which {absent}the mask{whose} forbids. A rule gets it if "
+                "it takes `mask`."
             )
         return numbers, action
 

@@ -11,26 +11,12 @@ from dm_env_rpc.v1 import dm_env_rpc_pb2 as pb
 from dm_env_rpc.v1 import tensor_spec_utils, tensor_utils
 
 from raybow.common.errors import UsageError
+from raybow.common.specs.nests import VariableArray
 
 MAX_RESPONSE_BYTES = 256 * 2**20
 
 # The protocol lacks these types. Each of the first three fits into its stand-in without loss.
 _STAND_INS = {"int16": "int32", "uint16": "int32", "float16": "float32", "float128": "float64"}
-
-
-class VariableBoundedArray(specs.BoundedArray):
-    """Scalar bounds on a shape with a -1 in it, which the protocol allows and `BoundedArray` refuses."""
-
-    def __init__(self, shape: Iterable[int], dtype: Any, minimum: Any, maximum: Any, name: str | None = None):
-        super().__init__((), dtype, minimum, maximum, name)
-        self._variable_shape = tuple(shape)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._variable_shape
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.shape, self.dtype, self.minimum, self.maximum, self.name)
 
 
 def require_unique(names: Iterable[str]) -> None:
@@ -128,7 +114,7 @@ def _from_wire(wire: pb.TensorSpec) -> specs.Array:
         return specs.Array(shape, dtype, wire.name)
     bounds = tensor_spec_utils.bounds(wire)
     if -1 in shape:
-        return VariableBoundedArray(shape, dtype, bounds.min, bounds.max, wire.name)
+        return VariableArray(shape, dtype, bounds.min, bounds.max, wire.name)
     if not shape and dtype.kind in "iu" and has_max and bounds.min == 0:
         return specs.DiscreteArray(int(bounds.max) + 1, dtype, wire.name)
     return specs.BoundedArray(shape, dtype, bounds.min, bounds.max, wire.name)

@@ -42,7 +42,7 @@ class World:
             # These two names belong to the step's own reward and discount.
             name = f"observed_{name}" if name in (REWARD, DISCOUNT) else name
             observations.append((name, spec))
-            self._paths[name] = path
+            self._paths[name] = path, spec
         self._masks = find_masks(env)
         if self._masks:
             self._mask_format = MaskFormat(Actions.from_dm_env(self._action_nest))
@@ -86,10 +86,7 @@ class World:
             if step.observation is not None or discount:  # A true end may have none. The wire needs one.
                 self._observation = step.observation
             observations = self._observations.pack(
-                {
-                    n: values[n] if n in values else nests.pick(self._observation, self._paths[n])
-                    for n in names
-                }
+                {n: values[n] if n in values else _found(self._observation, *self._paths[n]) for n in names}
             )
         if step.last() or interrupted:
             return pb.StepResponse(
@@ -124,6 +121,13 @@ class World:
 def close_quietly(env: dm_env.Environment) -> None:
     with contextlib.suppress(Refusal), guarded(code_pb2.INTERNAL, "Closing the environment"):
         env.close()
+
+
+def _found(observation: Any, path: nests.Path, spec: Any) -> Any:
+    if getattr(spec, "depth", None) is None:
+        return nests.pick(observation, path)
+    rows = nests.pick_rows(observation, path, spec.depth, spec.listed)
+    return np.asarray([] if rows is None else rows, spec.dtype).reshape(spec.shape)
 
 
 def _name(path: nests.Path, spec: Any, fallback: str) -> str:

@@ -4,6 +4,7 @@ import numpy as np
 
 from raybow.actors.sources.envs.protocol import BatchedEnv, Steps
 from raybow.actors.sources.protocol import Moves, Turns, Viewpoint
+from raybow.common.specs.row_rules import RowRules
 
 
 class Lockstep:
@@ -13,6 +14,7 @@ class Lockstep:
         self.envs, self.size, self.masks = envs, envs.size, envs.spec.mask_format()
         self.seats, self.sides = 1, np.ones((1, 1), bool)
         self._rows, self._rng = np.arange(envs.size), np.random.default_rng(0)
+        self._rules = RowRules(envs.spec)
         self._latest: Turns
 
     def reset(self) -> Turns:
@@ -35,4 +37,7 @@ class Lockstep:
 
     def _turns(self, steps: Steps) -> Turns:
         asked = ~steps.ended if steps.final is None else np.ones(self.size, bool)
-        return Turns(steps, steps, self._rows, asked, steps.legal(self.masks))
+        return Turns(steps, steps, self._rows, asked, self._legal(steps))
+
+    def _legal(self, steps: Steps) -> np.ndarray:
+        return self._rules.narrowed(steps.legal(self.masks), steps.observation)

@@ -25,7 +25,7 @@ class Image(NamedTuple):
 
 
 def as_image(entry: Entry) -> Image | None:
-    shape = entry.shape
+    shape = () if entry.in_set else entry.shape
     if len(shape) == 2 and min(shape) >= _SMALLEST_GREY_IMAGE:
         first = 0
     elif len(shape) in (3, 4):
@@ -75,6 +75,7 @@ class Architecture(BaseModel):
     noise_scale: float
     revision: int
     memory: int = 0
+    row_layers: tuple[int, ...] = ()
     episode_steps: int | None = None
     pooled_features: bool = False
     shortcut: bool = False
@@ -104,6 +105,7 @@ class Architecture(BaseModel):
             noise_scale=agent.noise_scale,
             revision=network.revision,
             memory=network.memory,
+            row_layers=network.row_layers if spec.sets else (),
             episode_steps=agent.episode_steps,
         )
         if network.centre_channel is not None and not architecture.custom_torso:

@@ -88,6 +88,19 @@ class Dense:
         return lambda x: _times(tf.cast(x, dtype), noisy_kernel) + noisy_bias
 
 
+class RowDense:
+    """A linear layer for each row of `[B, rows, inputs]`. It has no norm after it, so it keeps its scale."""
+
+    def __init__(self, rng: np.random.Generator, inputs: int, outputs: int, gain: float = 2.0) -> None:
+        kernel = _uniform(rng, inputs, inputs, outputs)
+        self.variables = {"kernel": tf.Variable(gain * kernel), "bias": _constant(0, outputs)}
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        inputs, outputs = self.variables["kernel"].shape
+        y = tf.reshape(x, [-1, inputs]) @ self.variables["kernel"]
+        return tf.reshape(y, [-1, tf.shape(x)[1], outputs]) + self.variables["bias"]
+
+
 class LayerNorm:
     def __init__(self, size: int) -> None:
         self.variables = {"scale": _constant(1, size), "offset": _constant(0, size)}

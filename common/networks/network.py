@@ -18,8 +18,10 @@ from raybow.common.networks.packing import Packing
 from raybow.common.networks.precision import best_precision
 from raybow.common.networks.readouts.base import Mask, Readout
 from raybow.common.networks.readouts.parts import PartsReadout
+from raybow.common.networks.readouts.pointer import PointerReadout
 from raybow.common.networks.readouts.ranges import RangeReadout
 from raybow.common.networks.readouts.table import AdvantageReadout, TableReadout
+from raybow.common.networks.sets import Rows, SetEncoder
 from raybow.common.networks.torsos import BuiltInTorso, KerasTorso, Torso
 from raybow.common.saver import GlobalVariableSaver
 from raybow.common.specs.env_spec import MASK, Observations
@@ -51,33 +53,41 @@ class Network:
         rng = seeding.generator(seed, "weights")
         self.packing = packing = Packing(architecture)
         spec = packing.spec
+        plain = [entry for entry in spec.inputs if not entry.in_set]
         self.inputs = {
             entry.name: Input(
                 entry,
                 architecture.frame_stack,
                 spatial=architecture.torso_of(entry) != "mlp",
                 revision=architecture.revision,
-                categories=packing.categories[entry.name]
-                * (architecture.torso_of(entry) == "mlp" or architecture.has_shortcut(entry)),
+                categories=packing.categories[entry.name],
             )
-            for entry in spec.inputs
+            for entry in plain
         }
         shapes = {name: prepared.shape for name, prepared in self.inputs.items()}
         self.torso: Torso = (
             KerasTorso(architecture, shapes, rng)
             if architecture.custom_torso
-            else BuiltInTorso(architecture, spec.inputs, shapes, rng, self.precision)
+            else BuiltInTorso(architecture, plain, shapes, rng, self.precision)
         )
+        self.sets = SetEncoder(architecture, packing.sets, self.torso.features, rng) if spec.sets else None
+        self.pointed = next((table for table in packing.sets if table.pointer), None)
+        features = (self.sets or self.torso).features
+        self._shortcut = 0 if self.sets else self.torso.shortcut
         self.head = HEADS[architecture.head](architecture.atoms)
         self.mask_format = spec.mask_format()
         hidden, self._core = architecture.hidden, None
         if architecture.memory:  # The core comes after the first layer, and needs one after it too.
             hidden += (architecture.memory,) * (2 - len(hidden))
         self.readout: Readout
-        if spec.actions.fine:  # Its two networks share only what would be costly to have twice.
-            shared = int(bool(architecture.memory) or self.torso.features > _MOST_FEATURES_LEFT_UNSHARED)
+        if self.pointed:
+            self.readout = PointerReadout(
+                spec.actions, self.pointed, self.head, rng, architecture.row_layers[-1]
+            )
+        elif spec.actions.fine:  # Its two networks share only what would be costly to have twice.
+            shared = int(bool(architecture.memory) or features > _MOST_FEATURES_LEFT_UNSHARED)
             hidden, own = hidden[:shared], hidden[shared:] or hidden
-            inputs = (hidden[0] if hidden else self.torso.features) + architecture.memory
+            inputs = (hidden[0] if hidden else features) + architecture.memory
             self.readout = RangeReadout(
                 self.mask_format, self.head, rng, inputs, own, normed=architecture.layer_norm
             )
@@ -91,7 +101,7 @@ class Network:
         noise_scale = architecture.noise_scale if architecture.noisy else None
         self._dense: dict[str, Dense] = {}
         self._norms: dict[str, LayerNorm] = {}
-        width = self.torso.features + (self.readout.features + 1 if architecture.memory else 0)
+        width = features + (self.readout.features + 1 if architecture.memory else 0)
         for depth, size in enumerate(hidden):
             before_core = architecture.memory and not depth  # Noise there would end up in the stored states.
             noisy = architecture.noisy_hidden and not before_core
@@ -103,10 +113,10 @@ class Network:
                 self._core = LinearRecurrence(rng, size, architecture.memory)
                 width += architecture.memory
         if not spec.actions.fine:
-            self._dense["head"] = Dense(rng, width + self.torso.shortcut, self.readout.size, noise_scale)
+            self._dense["head"] = Dense(rng, width + self._shortcut, self.readout.size, noise_scale)
             if architecture.head == "twohot":
                 self._dense["head"].quieten()
-        self.baseline = TimeBaseline(rng, self.torso.features) if architecture.episode_steps else None
+        self.baseline = TimeBaseline(rng, features) if architecture.episode_steps else None
         self.noise_size = sum(layer.noise_size for layer in self._dense.values()) + self.readout.noise_size
         """The readout's draws come last."""
 
@@ -116,6 +126,7 @@ class Network:
         parts = {
             **{f"input/{name}": part.variables for name, part in self.inputs.items()},
             "torso": self.torso.variables,
+            "sets": self.sets.variables if self.sets else {},
             **{name: part.variables for name, part in self._dense.items()},
             **{f"{name}/norm": part.variables for name, part in self._norms.items()},
             "core": self._core.variables if self._core else {},
@@ -138,7 +149,17 @@ class Network:
         With `fuse`, XLA prepares the inputs even of a torso that it does not compile.
         """
         top, prepare = self.top(noise), self.fused(self.prepare) if fuse else self.prepare
-        return lambda observations, history=None: top(self.torso(prepare(observations)), history)
+
+        def outputs(observations: Stacks, history: History | None = None) -> Outputs:
+            if self.sets is None:
+                return top(self.torso(prepare(observations)), history)
+            plain = [tf.cast(self.torso(prepare(observations)), tf.float32)] if self.inputs else []
+            features, rows = self.sets(
+                {table.name: observations[table.name] for table in self.packing.tables}, plain
+            )
+            return top(features, history, rows)
+
+        return outputs
 
     def prepare(self, observations: Stacks) -> dict[str, tf.Tensor]:
         """The torso's inputs."""
@@ -154,9 +175,9 @@ class Network:
             start += layer.noise_size
         head = layers.pop("head", tf.identity)
 
-        def outputs(x: tf.Tensor, history: History | None = None) -> Outputs:
+        def outputs(x: tf.Tensor, history: History | None = None, rows: Rows | None = None) -> Outputs:
             state, steps_left = None, self.baseline and self.baseline.steps_left(x)
-            cells = [x[:, -self.torso.shortcut :]] if self.torso.shortcut and "head" in self._dense else []
+            cells = [x[:, -self._shortcut :]] if self._shortcut and "head" in self._dense else []
             if history is not None:
                 x = tf.concat([x, tf.cast(self._previous_action(history), x.dtype)], axis=1)
             for name, dense in layers.items():
@@ -169,7 +190,7 @@ class Network:
                         states[:, -1],
                     )
             y = head(tf.concat([x, *(tf.cast(each, x.dtype) for each in cells)], axis=1))
-            return Outputs(self.readout.arrange(y), tf.cast(x, tf.float32), state, steps_left)
+            return Outputs(self.readout.arrange(y, rows), tf.cast(x, tf.float32), state, steps_left)
 
         return outputs
 
@@ -178,6 +199,10 @@ class Network:
         first = tf.reshape(tf.cast(history.first, tf.float32), [-1, 1])
         actions = tf.reshape(history.previous_action, [-1, *self.architecture.spec.actions.shape])
         return tf.concat([self.readout.encode(tf.maximum(actions, 0)) * (1 - first), first], axis=1)
+
+    def output_shape(self, frames: Stacks) -> list[Any]:
+        """Of one row of outputs, for `[F, ...]` frames."""
+        return self.readout.shape_for(tf.shape(frames[self.pointed.name])[1] if self.pointed else None)
 
     def mask_of(self, observations: Stacks) -> Mask:
         """The mask of each stack's newest frame."""
@@ -189,11 +214,18 @@ class Network:
         """Fits the input scaling to a random batch of frame stacks, given as `[B, stack]` indices."""
         for name, prepared in self.inputs.items():
             prepared.adapt(frames[name][stacks[: prepared.stacks_wanted(len(stacks))]])
+        if self.sets:
+            self.sets.adapt(frames, stacks)
 
     def typical_inputs(self) -> dict[str, np.ndarray]:
-        """For each entry of the observation, the mean and the deviation seen: `[2, stack, *entry.shape]`."""
+        """For each entry of the observation, the mean and the deviation seen: `[2, stack, *entry.shape]`.
+
+        Of a set's entry it gives one row.
+        """
         typical, stack = dict[str, np.ndarray](), self.architecture.frame_stack
-        for entry in self.packing.spec.inputs:
+        for name, prepared in self.sets.inputs.items() if self.sets else ():
+            typical[name] = prepared.typical().reshape(2, 1, 1, *self.architecture.spec.entry(name).row.shape)
+        for entry in map(self.packing.spec.entry, self.inputs):
             rows = self.inputs[entry.name].typical().reshape(2, stack, -1)
             members = self.packing.members.get(entry.name, [entry])
             pieces = np.split(rows, np.cumsum([each.size for each in members])[:-1], axis=2)

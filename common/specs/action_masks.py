@@ -33,9 +33,12 @@ class JointMask(BadMask):
 class MaskFormat:
     """How a run holds its masks: as bool `[size]`. A mask that allows nothing stands for an unknown one."""
 
-    def __init__(self, actions: Actions, form: MaskForm | None = None) -> None:
-        """`form` is the one that the environment gives. A table's masks are held joint in any case."""
-        self.actions = actions
+    def __init__(self, actions: Actions, form: MaskForm | None = None, *, short: bool = False) -> None:
+        """`form` is the one that the environment gives. A table's masks are held joint in any case.
+
+        With `short`, the mask of a lone part may end early, as with the last row of a set.
+        """
+        self.actions, self._short = actions, short and len(actions.sizes) == 1
         self.parts = np.flatnonzero(np.logical_not(actions.continuous))
         """The indices of the discrete parts, which are the ones that a mask covers."""
         self.sizes = [actions.sizes[part] for part in self.parts]
@@ -75,6 +78,8 @@ class MaskFormat:
         `over` marks the episodes that have ended, where a part need not have a legal value.
         """
         row = self.in_a_row(mask, batch)
+        if self._short and row.shape[-1] < self._values:
+            row = np.pad(row, [(0, 0)] * len(batch) + [(0, self._values - row.shape[-1])])
         self.last_form = form = self.form_of(row.shape[-1], if_both="per part")
         if form == "joint":
             if not self.joint:
@@ -102,6 +107,15 @@ class MaskFormat:
         """bool `[*batch, length]`, in the form that it came in."""
         by_path = isinstance(mask, Mapping) or (self.actions.container.endswith("tuple") and _is_nest(mask))
         return self._by_path(mask, batch) if by_path else _truth_values(mask, batch)
+
+    def width_of(self, mask: Any) -> int:
+        """The `size` that a mask is for, if its pointing part may have any number of values."""
+        if not isinstance(mask, Mapping):
+            return len(_truth_values(mask, ()))
+        given = {name: nests.lookup(mask, name) for name in self._lengths}
+        return sum(
+            self._lengths[name] if x is None else len(_truth_values(x, ())) for name, x in given.items()
+        )
 
     def form_for(self, nest: Any) -> MaskForm:
         """The form of a mask that is an observation's entry, from the shapes of its specs or its values."""
@@ -165,6 +179,8 @@ def _is_nest(mask: Any) -> bool:
 
 
 def _truth_values(mask: Any, batch: tuple[int, ...]) -> np.ndarray:
+    if isinstance(mask, list | tuple) and not mask:
+        return np.zeros((*batch, 0), bool)
     try:
         pieces = [x for x in tree.flatten(mask) if x is not None] if _is_nest(mask) else [mask]
         row = np.concatenate([np.reshape(piece, (*batch, -1)) for piece in pieces], axis=-1)

@@ -87,6 +87,8 @@ class Actions(BaseModel):
     """A continuous part may take any value, and not only one of its `bins`."""
     widest: int = MAX_VALUES
     """A part of whole numbers that has more values than this is continuous too."""
+    pointer: int | None = None
+    """The part that points at a row of a set."""
 
     @classmethod
     def from_dm_env(cls, action_spec: Any) -> Self:
@@ -111,10 +113,8 @@ class Actions(BaseModel):
     def with_bins(self, bins: int | None, *, masked: bool = False) -> Self:
         """Without `bins`, it is `fine`. A mask speaks of single values, so then no whole numbers join in."""
         fine, widest = bins is None, MAX_VALUES if masked or bins else _MOST_UNRELATED_VALUES
-        plain = type(self)(container=self.container, parts=self.leaves)
-        actions = type(self)(
-            container=self.container, parts=self.leaves, bins=bins or DEFAULT_BINS, fine=fine, widest=widest
-        )
+        plain = type(self)(container=self.container, parts=self.leaves, pointer=self.pointer)
+        actions = plain.changed(bins=bins or DEFAULT_BINS, fine=fine, widest=widest)
         actions = actions if any(actions.continuous) else plain
         if sum(sizes := actions.sizes) > MAX_VALUES:
             raise UsageError(
@@ -123,6 +123,20 @@ class Actions(BaseModel):
                 "fewer, or declare a wide range as floats."
             )
         return actions
+
+    def changed(self, **fields: Any) -> Self:
+        """Unlike `model_copy`, it drops what has been cached."""
+        own = {field.alias or name: getattr(self, name) for name, field in type(self).model_fields.items()}
+        return type(self)(**own | fields)
+
+    def with_values(self, count: int) -> Self:
+        """With so many values in the part that points."""
+        leaves = []
+        for leaf, parts in self.by_leaf(range(len(self.sizes))):
+            ends = zip(leaf.bounds, parts.tolist(), strict=True)
+            high = tuple(low + count - 1 if part == self.pointer else high for (low, high), part in ends)
+            leaves.append(leaf.model_copy(update={"high": high}))
+        return self.changed(parts=tuple(leaves))
 
     @property
     def setting(self) -> int | None:
@@ -165,6 +179,8 @@ class Actions(BaseModel):
 
     @functools.cached_property
     def is_table(self) -> bool:
+        if self.pointer is not None:  # Its numbers must mean the same at any size.
+            return len(self.sizes) == 1
         return not any(self.continuous) and math.prod(self.sizes) <= LARGEST_TABLE
 
     @property

@@ -14,14 +14,19 @@ from raybow.common.specs import nests
 from raybow.common.specs.action_masks import MASK, NO_ENTRY, BadMask, MaskForm, MaskFormat
 from raybow.common.specs.actions import Actions
 from raybow.common.specs.game import Game, Seating
+from raybow.common.specs.sets import MOST_EDGES, MOST_ROWS, BadRows, Pointer, RowSet
 from raybow.common.utils.user_code import did_you_mean
 
 Observations = dict[str, np.ndarray]
-"""One array per observation entry, by the entry's name. The mask, if there is one, is under `MASK`."""
+"""One array per observation entry, by the entry's name. The mask, if there is one, is under `MASK`.
+
+A ragged entry's array holds objects, as in `ragged.py`.
+"""
 
 MOST_ENTRIES = 2_000
 # Below this, float32 tells steps of 1/256 apart.
 _LARGE_FOR_FLOAT32 = 2**16
+_NODES, _EDGES, _LINKS = "nodes", "edges", "edge_links"
 
 
 class Entry(BaseModel):
@@ -40,6 +45,13 @@ class Entry(BaseModel):
     """A value that an integer `dtype` cannot hold is an error. Otherwise it is cut off, as in format 1."""
     alias: str | None = None
     """Its name, if the path does not give it. The mask is always named `MASK`, and nothing else is."""
+    in_set: bool = False
+    """Its first axis counts the rows of a set. If that is -1, it is *ragged*: there may be any number."""
+    usual_room: int | None = None
+    """For the table of a set: the most rows that the environment of training allows, if that is known."""
+    depth: int | None = None
+    listed: bool = False
+    """As in `nests.VariableArray`."""
 
     @property
     def name(self) -> str:
@@ -47,7 +59,29 @@ class Entry(BaseModel):
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        """Of a ragged entry, that of one row."""
+        return abs(math.prod(self.shape))
+
+    @property
+    def ragged(self) -> bool:
+        return self.shape[:1] == (-1,)
+
+    @property
+    def row(self) -> Self:
+        return self.model_copy(update={"shape": self.shape[1:]})
+
+    @property
+    def free_shape(self) -> tuple[int | None, ...]:
+        """With `None` for any number of rows, as TensorFlow has it."""
+        return (None, *self.shape[1:]) if self.in_set else self.shape
+
+    def blank(self, *batch: int) -> np.ndarray:
+        """Zeros, or no rows."""
+        if not self.ragged:
+            return np.zeros((*batch, *self.shape), self.dtype)
+        frames = np.empty(batch, object)
+        frames.fill(self.read_rows(None))
+        return frames
 
     @property
     def nbytes(self) -> int:
@@ -62,9 +96,9 @@ class Entry(BaseModel):
         return f"{self.dtype} {self.shape}{bounds}"
 
     def find(self, observation: Any) -> Any:
-        """This entry's value in an observation, or its spec in an observation spec, as it is there."""
+        """This entry's value in an observation, as it is there."""
         try:
-            return nests.pick(observation, self.path)
+            return nests.pick_rows(observation, self.path, self.depth, self.listed)
         except (KeyError, IndexError, TypeError, AttributeError):
             name = nests.dotted(self.path)
             raise UsageError(f"The observation has no entry {name!r}, which its spec lists.") from None
@@ -89,6 +123,23 @@ class Entry(BaseModel):
                 f"{self.dtype} cannot hold. Declare it as floats."
             )
         return converted
+
+    def read_rows(self, value: Any) -> np.ndarray:
+        """A ragged entry's value, in an array of its own."""
+        most = MOST_EDGES if self.name.endswith(_LINKS) or _EDGES in self.name.split(".") else MOST_ROWS
+        if value is None or not (count := len(value) if np.iterable(value) else 1):
+            return np.zeros((0, *self.shape[1:]), self.dtype)
+        if count > most:
+            raise BadRows(f"Observation entry {self.name!r} has {count:,} rows, and raybow takes {most:,}.")
+        array = self.convert(value)
+        if array.shape != (count, *self.shape[1:]):
+            raise BadRows(
+                f"Observation entry {self.name!r} has shape {array.shape}, but its spec gives each row "
+                f"the shape {self.shape[1:]}."
+            )
+        if self.is_float and not np.isfinite(array).all():
+            raise UsageError(self.not_finite(array))
+        return array.copy()
 
     def checked(self, array: np.ndarray, batch: tuple[int, ...] = ()) -> np.ndarray:
         if array.shape != (*batch, *self.shape):
@@ -126,6 +177,8 @@ class EnvSpec(BaseModel):
     than `MASK` is an input of the network too."""
     game: Game | None = None
     """If there are several players. The entries and the actions are then those of all seats together."""
+    sets: tuple[RowSet, ...] = ()
+    pointer: Pointer | None = None
 
     @classmethod
     def from_dm_env(
@@ -160,10 +213,12 @@ class EnvSpec(BaseModel):
         if not set(names) - {MASK}:
             reasons = "".join(f" {name!r} {reason}." for name, reason in left_out.items())
             raise UsageError(
-                f"The observation has no entry to learn from.{reasons} Give it numbers of a fixed shape"
+                f"The observation has no entry to learn from.{reasons} Give it numbers"
                 f"{', and leave them out of env.ignore' if ignore else ''}."
             )
-        return cls(entries=entries, actions=actions, mask_form=form, mask_name=mask)
+        return cls(
+            entries=entries, actions=actions, mask_form=form, mask_name=mask, sets=_declared_sets(entries)
+        )
 
     @property
     def inputs(self) -> tuple[Entry, ...]:
@@ -175,13 +230,21 @@ class EnvSpec(BaseModel):
         """The entries that an observation holds."""
         return self.inputs if self.mask_apart else self.entries
 
+    def entry(self, name: str) -> Entry:
+        return next(entry for entry in self.entries if entry.name == name)
+
+    @property
+    def pointed(self) -> RowSet | None:
+        """The set that the action points at."""
+        return next((each for each in self.sets if self.pointer and each.name == self.pointer.at), None)
+
     @property
     def masked(self) -> bool:
         return len(self.inputs) < len(self.entries)
 
     @property
     def mask_entry(self) -> Entry:
-        return next(entry for entry in self.entries if entry.name == MASK)
+        return self.entry(MASK)
 
     @property
     def mask_key(self) -> str:
@@ -193,7 +256,7 @@ class EnvSpec(BaseModel):
         return sum(entry.nbytes for entry in self.entries)
 
     def mask_format(self) -> MaskFormat:
-        return MaskFormat(self.actions, self.mask_form)
+        return MaskFormat(self.actions, self.mask_form, short=any(e.ragged for e in self.entries))
 
     def own_mask(self, observation: Any, apart: Any) -> Any:
         """As the simulator gives it: in the observation, or else `apart` from it."""
@@ -209,6 +272,32 @@ class EnvSpec(BaseModel):
         game = self.game and self.game.with_bins(bins)
         actions = self.actions.with_bins(bins, masked=self.masked or bool(game))
         return self.model_copy(update={"actions": actions, "game": game})
+
+    def with_sets(
+        self, sets: tuple[RowSet, ...], pointer: Pointer | None = None, part: int | None = None
+    ) -> Self:
+        """Ragged entries of no set are dropped. So is an input that repeats a pointer's mask."""
+        members = {name for each in sets for name in (*each.entries, *each.edges)}
+        mask = self.mask_entry.path if pointer and self.masked and not self.mask_apart else None
+        entries = tuple(
+            entry.model_copy(update={"in_set": entry.name in members})
+            for entry in self.entries
+            if entry.name in (MASK, *members) or not (entry.ragged or entry.path == mask)
+        )
+        spec = self.model_copy(update={"entries": entries, "sets": sets, "pointer": pointer})
+        return spec.with_actions(self.actions.changed(pointer=part)) if part is not None else spec
+
+    def with_actions(self, actions: Actions) -> Self:
+        """With a mask to match. In a game, all seats get them."""
+        game = self.game and self.game.model_copy(update={"actions": (actions,)})
+        spec = self.model_copy(update={"actions": actions, "game": game})
+        if not self.masked:
+            return spec
+        by_part = self.mask_entry.shape == tuple(self.mask_format().sizes) and not self.mask_apart
+        shape = (
+            spec.mask_format().sizes if by_part and self.mask_form == "joint" else [spec.mask_format().size]
+        )
+        return spec.with_inputs({MASK: self.mask_entry.model_copy(update={"shape": tuple(shape)})})
 
     def seating(self) -> Seating:
         assert self.game is not None
@@ -228,7 +317,7 @@ def unlearnable(observation_spec: Any, ignore: Collection[str]) -> dict[str, str
     return {
         _name(path): reason
         for path, spec in _wanted(observation_spec, ignore)
-        if (reason := nests.why_unlearnable(spec, f"observation entry {_name(path)!r}"))
+        if (reason := nests.why_unlearnable(spec, f"observation entry {_name(path)!r}", rows=True))
     }
 
 
@@ -254,6 +343,10 @@ def _wanted(observation_spec: Any, ignore: Collection[str]) -> list[tuple[nests.
 
 
 def _mask_entry(path: nests.Path, spec: Any, actions: Actions) -> tuple[Entry, MaskForm]:
+    if getattr(spec, "shape", ())[:1] == (-1,):
+        return Entry(
+            path=path, shape=(MaskFormat(actions).size,), dtype="bool", **_place_in_set(spec)
+        ), "per part"
     form = (masks := MaskFormat(actions)).form_for(spec)
     if not isinstance(spec, specs.Array) or form == "per part":
         return Entry(path=path, shape=(masks.size,), dtype="bool"), "per part"
@@ -268,4 +361,28 @@ def _entry(path: nests.Path, spec: Any) -> Entry:
     elif spec.dtype.kind != "b" and isinstance(spec, specs.BoundedArray):
         bounds = int(spec.minimum.min()), int(spec.maximum.max())
     alias = f"{nests.dotted(path)}_input" if _name(path) == MASK else None
-    return Entry(path=path, shape=spec.shape, dtype=dtype, bounds=bounds, alias=alias)
+    rows = {"in_set": True, **_place_in_set(spec)} if spec.shape[:1] == (-1,) else {}
+    return Entry(path=path, shape=spec.shape, dtype=dtype, bounds=bounds, alias=alias, **rows)
+
+
+def _place_in_set(spec: Any) -> dict[str, Any]:
+    return {"depth": getattr(spec, "depth", None), "listed": getattr(spec, "listed", False)}
+
+
+def _declared_sets(entries: tuple[Entry, ...]) -> tuple[RowSet, ...]:
+    """Each of Gymnasium's sets, and each other ragged entry. Those beside an `edge_links` form a graph."""
+    ragged, sets = {entry.name: entry for entry in entries if entry.ragged}, []
+    for links in [name for name, entry in ragged.items() if name.endswith(_LINKS) and entry.shape == (-1, 2)]:
+        prefix = links.removesuffix(_LINKS)
+        nodes, edges = (
+            [n for n in ragged if f"{n}.".startswith(f"{prefix}{key}.")] for key in (_NODES, _EDGES)
+        )
+        if nodes:
+            sets.append(
+                RowSet(name=prefix[:-1] or "observation", entries=tuple(nodes), edges=(links, *edges))
+            )
+            ragged = {name: entry for name, entry in ragged.items() if name not in (links, *nodes, *edges)}
+    columns: dict[str, list[str]] = {}
+    for name, entry in ragged.items():
+        columns.setdefault(_name(entry.path[: len(entry.path) - (entry.depth or 0)]), []).append(name)
+    return (*sets, *(RowSet(name=name, entries=tuple(names)) for name, names in columns.items()))

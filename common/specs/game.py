@@ -85,11 +85,13 @@ class Seating:
         self._numbers = {name: number for number, name in enumerate(game.names)}
         self._alike = len(game.actions) == 1
         self._joint = self._alike and mask_form == "joint"
-        self._masks = [MaskFormat(each, mask_form if self._alike else None) for each in game.actions]
+        arrays = list(arrays)
+        short = any(-1 in array.shape for _, array in arrays)
+        self._masks = [MaskFormat(x, mask_form if self._alike else None, short=short) for x in game.actions]
         self._blank: dict[Any, Any] = {}
         for path, array in arrays:
             parent = functools.reduce(lambda nest, key: nest.setdefault(key, {}), path[:-1], self._blank)
-            parent[path[-1]] = np.full(array.shape, MASK in path, array.dtype)
+            parent[path[-1]] = np.full([max(0, n) for n in array.shape], MASK in path, array.dtype)
         table = max((each.count for each in game.actions if each.is_table), default=0)
         self._blocks = [kind for kind, each in enumerate(game.actions) if not each.is_table]
         self._first_values = dict.fromkeys(range(len(game.actions)), 0)

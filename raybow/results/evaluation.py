@@ -28,7 +28,7 @@ from raybow.results.loading import Which, build_network
 from raybow.results.named_policies import episodes_of, policy_of
 from raybow.results.output import local_path
 from raybow.results.video import Film
-from raybow.settings.environment import held_out, require_same_spec, surveyed
+from raybow.settings.environment import fitted, held_out, surveyed
 from raybow.settings.games import sides_of
 from raybow.settings.keys import Settings, flatten, to_config
 from raybow.settings.players import absolute_player, read_player
@@ -124,7 +124,7 @@ def evaluate(
     spec, together = stored.architecture.spec, config.actors.envs_per_actor > 1
     maker = held_out(maker_of(config.env.id, config.env, env), config)
     maker, found = surveyed(maker, config, spec, in_pairs=together, apart=False)
-    require_same_spec(spec, found.spec, f"the policy in {run.location}")
+    spec = fitted(spec, found.spec, f"the policy in {run.location}")
     config = config.changed({"game.sides": sides_of(found, config)})
     other = read_player("eval.opponent", against, found.spec)
     rival = read_player("eval.baseline", to_beat, found.spec)

@@ -34,10 +34,11 @@ class ExportedActions:
 
     def decode(self, numbers: tf.Tensor) -> tf.Tensor:
         """`Actions.decode`, in the graph."""
-        if self._actions.is_table:
+        if self._actions.is_table and self._actions.pointer is None:
             return tf.gather(self.table(), numbers)
-        values = self._low + tf.cast(numbers, tf.float64) * self._steps
-        values = tf.minimum(values + self._whole * (tf.round(values) - values), self._high)
+        values = self._low + tf.cast(tf.reshape(numbers, [-1, len(self._low)]), tf.float64) * self._steps
+        high = np.where(np.arange(len(self._high)) == self._actions.pointer, np.inf, self._high)
+        values = tf.minimum(values + self._whole * (tf.round(values) - values), high)
         return tf.reshape(tf.cast(values, self.values.dtype), [-1, *self.shape])
 
     def numbers(self, played: np.ndarray) -> np.ndarray:

@@ -2,16 +2,17 @@
 
 import numpy as np
 
+from raybow.common import ragged
 from raybow.common.batch_policy import BatchPolicy
 from raybow.common.errors import RunError
 from raybow.common.networks.network import Network
-from raybow.common.specs.env_spec import MASK, Entry
+from raybow.common.specs.env_spec import MASK, Entry, EnvSpec
 from raybow.results.exported_actions import ExportedActions
 from raybow.results.graphs import STATE, Model, ModelInput, model_inputs
 
 TOLERANCE = 1e-4
 """Of the values, or of their largest magnitude if that is above 1: float32 has seven digits."""
-_EPISODES, _STEPS = 50, 20
+_EPISODES, _STEPS, _MOST_ROWS = 50, 20, 7
 
 
 def check(model: Model, network: Network) -> float:
@@ -23,12 +24,23 @@ def check(model: Model, network: Network) -> float:
     memory = models_memory = np.zeros((_EPISODES, network.architecture.state_size), np.float32)
     for _ in range(_STEPS):
         inputs, stacks, mask = {STATE: models_memory} if memory.size else {}, {}, None
+        rows, links = _random_rows(rng, spec), {each.edges[0]: each for each in spec.sets if each.edges}
         for entry in spec.inputs:
-            name, shape, dtype, _ = described[entry.name]
-            x = _random_stacks(rng, entry, *typical[entry.name]).astype(dtype)
-            inputs[name], stacks[entry.name] = x.reshape(-1, *shape), x.astype(entry.dtype)
+            name, _, dtype, stacked = described[entry.name]
+            if entry.name in links:
+                x = rng.integers(rows[links[entry.name].entries[0]], size=(_EPISODES, 1, rows[entry.name], 2))
+            else:
+                moments = typical[entry.name]
+                x = _random_stacks(
+                    rng, entry, *moments.repeat(rows[entry.name], 2) if entry.in_set else moments
+                )
+            inputs[name] = (x := x.astype(dtype)) if stacked else (x := x.astype(dtype))[:, 0]
+            x = x.astype(entry.dtype)
+            stacks[entry.name] = ragged.of(list(x[:, 0]))[:, None] if entry.ragged else x
         if spec.masked:
             inputs[MASK], mask = _random_mask(rng, network, described[MASK])
+        elif spec.pointer:
+            mask = np.ones((_EPISODES, network.mask_format.size), bool)
         got_values, got_actions, *remembered = model(inputs)
         # Of values that are equal within the tolerance, either is right. So the policy follows the model.
         played = exported.numbers(got_actions)
@@ -53,11 +65,28 @@ def check(model: Model, network: Network) -> float:
     return largest
 
 
+def _random_rows(rng: np.random.Generator, spec: EnvSpec) -> dict[str, int]:
+    """How many each entry of a set gets."""
+    rows = {}
+    for each in spec.sets:
+        most = _MOST_ROWS
+        if each == spec.pointed and spec.pointer and spec.actions.pointer is not None:
+            most = min(most, spec.actions.sizes[spec.actions.pointer] - spec.pointer.plain)
+        count = spec.entry(each.entries[0]).shape[0] if each.padding is not None else rng.integers(most) + 1
+        rows |= dict.fromkeys(each.entries, int(count)) | dict.fromkeys(
+            each.edges, int(rng.integers(_MOST_ROWS))
+        )
+    return rows
+
+
 def _random_mask(
     rng: np.random.Generator, network: Network, described: ModelInput
 ) -> tuple[np.ndarray, np.ndarray]:
     """A random mask in two forms: as the model takes it, and as the policy does."""
-    masks, given = network.mask_format, rng.random((_EPISODES, *described.shape)) < 0.5
+    masks = network.mask_format
+    given = rng.random((_EPISODES, *(length or masks.size for length in described.shape))) < 0.5
+    if network.architecture.spec.pointer:  # The first row is there.
+        given[:, [0] if masks.joint else masks.starts] = True
     newest = given[:, -1] if described.stacked else given
     if network.architecture.spec.mask_form != "per part":
         return given, newest

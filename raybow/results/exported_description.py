@@ -33,12 +33,16 @@ def describe(stored: StoredPolicy, config: Config, network: Network) -> dict[str
         "environment": config.env.id.rpartition("/")[2] if config.env.id.startswith("/") else config.env.id,
         "eval_return": stored.eval_return,
         "inputs": {
-            name: {"shape": ["batch", *shape], "dtype": dtype, "path_in_observation": entry.path}
+            name: {
+                "shape": ["batch", *(n or "rows" for n in shape)],
+                "dtype": dtype,
+                "path_in_observation": entry.path,
+            }
             for entry, (name, shape, dtype, _) in zip(spec.entries, inputs.values(), strict=True)
         },
         "outputs": {
             "q_values": {
-                "shape": ["batch", spec.actions.count],
+                "shape": ["batch", "rows" if spec.pointer else spec.actions.count],
                 "dtype": "float32",
                 "meaning": f"The expected return of {of}. A masked one's means nothing.",
             },
@@ -65,6 +69,12 @@ def describe(stored: StoredPolicy, config: Config, network: Network) -> dict[str
         outside.append(f"`{MASK}` is what `action_masks()` or the step's info gives, in one row.")
     elif spec.mask_form == "per part":
         outside.append(f"Put the arrays of `{MASK}` in one row, in the order of the action's parts.")
+    if spec.sets:
+        outside.append("A set may have any number of rows, but the same in a whole batch. Stack its rows.")
+    if spec.pointer:
+        outside.append(
+            f"The action points at a row of {spec.pointer.at!r}. Its range follows the rows and the mask."
+        )
     if spec.game:
         _describe_seats(description, stored.architecture, inputs)
     if EnvMaker(config.env.id).is_atari:

@@ -16,6 +16,7 @@ from raybow.common.specs.actions import digits
 from raybow.common.specs.env_spec import MASK, EnvSpec, Observations
 from raybow.common.tensorflow.internals import convert_variables_to_constants_v2, silence
 from raybow.common.utils.extras import import_extra
+from raybow.results import exported_sets
 from raybow.results.exported_actions import ExportedActions
 
 Model = Callable[[Observations], Sequence[np.ndarray]]
@@ -27,7 +28,7 @@ _OPSET = 17
 
 class ModelInput(NamedTuple):
     name: str
-    shape: tuple[int, ...]  # without the batch axis
+    shape: tuple[Any, ...]  # without the batch axis, and with None for any number of rows
     dtype: str
     stacked: bool  # whether its first axis is the frame stack
 
@@ -49,9 +50,12 @@ def model_inputs(network: Network) -> dict[str, ModelInput]:
         name = re.sub(r"[^A-Za-z0-9_.-]", lambda match: f"_{ord(match[0]):x}_", entry.name)
         name = re.sub(r"^(?=[_-])", "x", name) + "_input" * (name in taken)
         # A mask comes in the environment's own form, but always in one array.
+        shape: tuple[Any, ...]
         shape = (sum(network.mask_format.sizes),) if spec.holds_mask_per_part(entry) else entry.shape
+        if entry.in_set or (entry.name == MASK and spec.pointer):
+            shape = entry.free_shape if entry.in_set else (None,)
         stacked = stack > 1 and not (entry.name == MASK and spec.mask_apart)
-        narrow = entry.dtype == "float64" and _fits_float32(*typical[entry.name])
+        narrow = entry.dtype == "float64" and entry.name in typical and _fits_float32(*typical[entry.name])
         inputs[entry.name] = ModelInput(
             name, (stack,) * stacked + shape, "float32" if narrow else entry.dtype, stacked
         )
@@ -99,7 +103,9 @@ def write_onnx(network: Network, file: Path) -> Model:
                 opset=_OPSET,
             )
         for value in (*proto.graph.input, *proto.graph.output):
-            value.type.tensor_type.shape.dim[0].dim_param = "batch"
+            for axis, length in enumerate(value.type.tensor_type.shape.dim):
+                if not axis or not length.dim_value:
+                    length.dim_param = f"{value.name}_rows" if axis else "batch"
         onnx.save(proto, file)
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
@@ -127,6 +133,8 @@ class _Erfc:
 def _as_held(spec: EnvSpec, mask: tf.Tensor) -> tf.Tensor:
     """`MaskFormat.read`, in the graph."""
     masks = spec.mask_format()
+    if spec.pointer:
+        return mask
     if not (masks.joint and spec.mask_form == "per part"):
         return tf.reshape(mask, [-1, masks.size])
     values = digits(np.arange(masks.size), masks.sizes) + masks.starts
@@ -146,6 +154,11 @@ def _frozen(network: Network) -> tuple[Any, list[tf.TensorSpec]]:
         }
         mask = _as_held(spec, stacks[MASK][:, -1]) if spec.masked else None
         packed = network.packing.pack(stacks, -1, stack, library=tf)
+        newest = {entry.name: x for entry, x in zip(spec.entries, inputs, strict=False)}
+        if network.pointed and mask is None:
+            mask = exported_sets.every_action(spec, network.pointed, newest)
+        for table in network.packing.sets:
+            packed |= exported_sets.tables(table, newest, mask)
         decision = decide(network, packed, mask, inputs[-1] if architecture.memory else None)
         values = decision.legal_values if spec.mask_apart else decision.values
         return [values, exported.decode(decision.actions), decision.memory][: len(output_names(network))]

@@ -27,6 +27,7 @@ from raybow.actors.sources.make import make_source
 from raybow.actors.sources.protocol import Source
 from raybow.common.item_kinds import item_kind
 from raybow.common.messages import SharedWeights, Weights
+from raybow.common.specs.env_spec import EnvSpec
 from raybow.common.tensorflow.cache import cleared_on_failure
 from raybow.common.tensorflow.startup import import_tensorflow, start_tensorflow
 from raybow.common.utils import seeding
@@ -117,18 +118,20 @@ def _evaluator(plan: Plan, incarnation: int) -> Evaluator:
     config, network = plan.config, network_of(plan)
     seeds = seeding.env_seeds(config.seed, "evaluator", 0, incarnation, count=plan.evaluated_instances)
 
-    def open_source(maker: EnvMaker) -> Source:
+    def open_source(maker: EnvMaker, spec: EnvSpec) -> Source:
         if (processes := plan.evaluating_processes) > 1:
-            return make_source(SpreadBatch(maker, plan.spec, seeds, config.actors.threads, processes), config)
-        return make_source(make_batch(maker, plan.spec, seeds, 0, config.actors.threads), config)
+            return make_source(SpreadBatch(maker, spec, seeds, config.actors.threads, processes), config)
+        return make_source(make_batch(maker, spec, seeds, 0, config.actors.threads), config)
 
     def episodes(source: Source) -> Episodes:
         return episodes_of(config, source, network, plan.players["eval.opponent"], seeds[0])
 
-    source = open_source(plan.evaluated_maker)
+    source = open_source(plan.evaluated_maker, plan.held_out_spec or plan.spec)
     with closed_on_error(source.envs):
         baseline = policy_of(plan.players["eval.baseline"], source, seeds[0])
-        in_training = (lambda: episodes(open_source(plan.maker))) if config.eval.env_kwargs else None
+        in_training = (
+            (lambda: episodes(open_source(plan.maker, plan.spec))) if config.eval.env_kwargs else None
+        )
         return Evaluator(config, episodes(source), baseline, in_training)
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raybow.actors.inference.slot import Slot
+from raybow.common.networks.row_tables import padded_rows
 from raybow.runtime.builders import import_tensorflow_for, network_of
 from raybow.settings.machine import Costs
 from raybow.settings.plan import Plan
@@ -72,7 +73,12 @@ def block_of_updates(plan: Plan) -> Callable[[], object]:
     network, updates = network_of(plan, plan.config.learner.precision), plan.config.learner.block_updates
     runner, rng = BlockRunner(plan.config, network), np.random.default_rng(0)
     runner.compile()
-    block = tf.nest.map_structure(lambda x: tf.cast(1 + rng.random(x.shape) / 2, x.dtype), runner.signature)
+    frames = {
+        name: tf.TensorSpec([n or padded_rows(round(plan.shrinkage[name])) for n in x.shape], x.dtype)
+        for name, x in runner.signature.frames.items()
+    }
+    block = runner.signature._replace(frames=frames)
+    block = tf.nest.map_structure(lambda x: tf.cast(1 + rng.random(x.shape) / 2, x.dtype), block)
     block = block._replace(noise=tf.constant(network.draw_noise(rng, updates, 2)))
     target_t, thread = runner.target_pass(block, 0, updates), ThreadPoolExecutor(1)
 

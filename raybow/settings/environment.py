@@ -13,6 +13,8 @@ from raybow.common.errors import UsageError
 from raybow.common.networks.architecture import as_image
 from raybow.common.specs.actions import DEFAULT_BINS, Actions
 from raybow.common.specs.env_spec import MASK, Entry, EnvSpec
+from raybow.common.specs.resizing import sized_like
+from raybow.settings.sets import notes_on_sets
 
 
 def surveyed(
@@ -73,7 +75,11 @@ def _stored_entry(entry: Entry, revision: int, unfit: bool) -> Entry:
     return entry.model_copy(update={"exact": True})
 
 
-def require_same_spec(stored: EnvSpec, declared: EnvSpec, whose: str) -> None:
+def fitted(stored: EnvSpec, declared: EnvSpec, whose: str) -> EnvSpec:
+    """The `stored` spec with the sizes of the environment's sets. Any other difference is an error."""
+    stored = sized_like(stored, declared)
+    # A run from before sets could be learnt goes on without them.
+    declared = declared.with_sets(declared.sets if stored.sets else (), stored.pointer)
     seats_before, seats_now = (each.game.names if each.game else None for each in (stored, declared))
     if seats_before != seats_now:
         now_text, before_text = (
@@ -92,19 +98,27 @@ def require_same_spec(stored: EnvSpec, declared: EnvSpec, whose: str) -> None:
         {entry.name: entry for entry in each.observed if entry.alias != MASK} for each in (stored, declared)
     )
     for name in before | now:
-        if name not in before or name not in now or not _can_stand_for(before[name], now[name]):
+        if (
+            name not in before
+            or name not in now
+            or not _can_stand_for(before[name], now[name], bool(stored.sets))
+        ):
             raise UsageError(
                 f"Observation entry {name!r} differs from that of {whose}: "
                 f"{_describe(now.get(name))} against {_describe(before.get(name))}."
             )
+    return stored
 
 
 def _own_actions(spec: EnvSpec) -> list[Actions]:
     return [spec.game.actions[seat.actions] for seat in spec.game.seats] if spec.game else [spec.actions]
 
 
-def _can_stand_for(stored: Entry, declared: Entry) -> bool:
-    same_numbers = (stored.declared or stored.dtype, stored.bounds) == (declared.dtype, declared.bounds)
+def _can_stand_for(stored: Entry, declared: Entry, any_bounds: bool) -> bool:
+    """Beside sets, bounds may grow with their size."""
+    same_numbers = (stored.declared or stored.dtype) == declared.dtype and (
+        any_bounds or stored.bounds == declared.bounds
+    )
     same_place = (stored.path, stored.shape) == (declared.path, declared.shape)
     return same_place and (same_numbers or (stored.is_float and declared.is_float))
 
@@ -115,6 +129,7 @@ def _describe(entry: Entry | None) -> str:
 
 def notes_on(spec: EnvSpec) -> Iterator[str]:
     actions = spec.actions
+    yield from notes_on_sets(spec)
     for leaf, continuous in actions.by_leaf(actions.continuous):
         if actions.fine and continuous.any() and not leaf.is_float:
             yield (

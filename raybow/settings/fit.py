@@ -11,7 +11,7 @@ from raybow.settings.migration import migrated_settings
 _KEYS_OF_FIELDS = {
     "frame_stack": "env.frame_stack",
     **{name: f"network.{name}" for name in ("hidden", "layer_norm", "pooled_features", "centre_channel")},
-    **{name: f"network.{name}" for name in ("revision", "memory", "shortcut")},
+    **{name: f"network.{name}" for name in ("revision", "memory", "shortcut", "row_layers")},
     **{name: f"agent.{name}" for name in ("head", "atoms", "dueling", "noisy", "noisy_hidden")},
 }
 # The weights depend on the first two groups, and the stored transitions and priorities on the third.
@@ -19,6 +19,7 @@ SHAPING_KEYS = (
     *_KEYS_OF_FIELDS.values(),
     *("network.torso", "agent.v_min", "agent.v_max", "agent.action_bins", "agent.episode_steps"),
     *("agent.discount", "agent.n_step", "agent.reward_clip", "replay.priority_exponent"),
+    *("env.entities", "env.points_at", "env.plain_choices"),
     *("agent.sequence_steps", "agent.burn_in_steps", "agent.sequence_period_steps"),
 )
 
@@ -50,6 +51,7 @@ def require_resumable(stored: dict, config: Config) -> None:
 def network_settings(stored: Architecture, episode_steps: int | None) -> Settings:
     """Those of a stored network's keys whose defaults may have been others when it was made."""
     fields = ["head", "noisy", "noisy_hidden", "hidden", "shortcut", *["atoms"] * (stored.head != "scalar")]
+    fields += ["row_layers"] * bool(stored.row_layers)
     baseline = {"agent.episode_steps": stored.episode_steps and (episode_steps or stored.episode_steps)}
     return {_KEYS_OF_FIELDS[field]: getattr(stored, field) for field in fields} | baseline
 

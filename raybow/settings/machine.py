@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.common.networks.architecture import natural_torso
+from raybow.common.networks.packing import Packing
 from raybow.common.utils.children import Child
 from raybow.common.utils.cores import machine_cores
 from raybow.common.utils.memory import machine_memory
@@ -17,6 +18,7 @@ from raybow.settings.plan import Plan
 _MEASURING_SECONDS = 300.0
 # By torso, the seconds of a core for a sample of an update, and for a stream in a call of the policy.
 _TYPICAL = {"nature": (1.4e-3, 5e-4), "minatar": (6e-5, 2e-5), "mlp": (1.5e-5, 3e-6)}
+_TYPICAL_ROW = 5e-6, 1e-6
 _TYPICAL_CALL_SECONDS = 2e-4
 
 
@@ -34,6 +36,8 @@ class Costs(NamedTuple):
     def typical(cls, plan: Plan) -> Self:
         """For the default networks, on one core of a recent processor."""
         sample, stream = max(_TYPICAL[natural_torso(entry)] for entry in plan.spec.inputs)
+        rows = sum(plan.shrinkage.get(table.name, 0) for table in Packing(plan.architecture).tables)
+        sample, stream = sample + rows * _TYPICAL_ROW[0], stream + rows * _TYPICAL_ROW[1]
         call = _TYPICAL_CALL_SECONDS / plan.config.actors.envs_per_actor
         return cls(sample, sample, stream + call, stream + call / 4, measured=False)
 
@@ -59,7 +63,9 @@ class Machine:
         """
         child, config = Child(_measure, quiet=True), plan.config.changed({"learner.gpu": gpu})
         try:
-            child.pipe.send(Plan(config, EnvMaker(plan.maker.name), plan.architecture))
+            child.pipe.send(
+                Plan(config, EnvMaker(plan.maker.name), plan.architecture, shrinkage=plan.shrinkage)
+            )
             with contextlib.suppress(EOFError, OSError):
                 return child.pipe.recv() if child.pipe.poll(_MEASURING_SECONDS) else None
             return None

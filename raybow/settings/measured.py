@@ -56,7 +56,7 @@ def _choices(
     if found.is_maze:
         yield "Only an episode's end pays", MAZES
     torsos = {natural_torso(entry) for entry in spec.inputs}
-    if spec.actions.is_table:
+    if spec.actions.is_table and not spec.sets:
         yield (
             "",
             {"exploration.scout_share": 0.5, "exploration.scout_finds": 20 if "nature" in torsos else 100},

@@ -26,12 +26,14 @@ class Plan(NamedTuple):
     players: Mapping[str, Named | None] = dict.fromkeys(PLAYER_KEYS)
     """The opponent, the guide and the baseline, by their config keys."""
     shrinkage: Mapping[str, float] = {}
-    """By entry, the share of their size that its frames were seen to keep under compression."""
+    """How large its frames were seen to be in the replay, as `Layout` takes it."""
     fingerprint: Fingerprint = Fingerprint()
     mostly_waits: bool = False
     """Whether the simulator's instances were seen to wait side by side on threads."""
     first_evaluation_seconds: float = 0.0
     """The processor time that the evaluator has to save up before it begins."""
+    held_out_spec: EnvSpec | None = None
+    """Under `eval.env_kwargs`, whose sets may be of other sizes."""
 
     @property
     def spec(self) -> EnvSpec:

@@ -6,7 +6,7 @@ from raybow.actors.policies.rules import Rule
 from raybow.common.errors import UsageError
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.common.utils.user_code import absolute_reference
-from raybow.settings.environment import require_same_spec
+from raybow.settings.environment import fitted
 from raybow.store.locations import for_reading, is_uri
 from raybow.store.policies import StoredPolicy, read_policy
 
@@ -41,7 +41,7 @@ def read_player(key: str, name: str | None, spec: EnvSpec) -> Named | None:
         )
     with for_reading(name) as run:
         policy = read_policy(run, "best")
-    require_same_spec(policy.architecture.spec, spec, f"the {role} in {name}")
+    fitted(policy.architecture.spec, spec, f"the {role} in {name}")
     return policy
 
 

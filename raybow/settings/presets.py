@@ -79,7 +79,9 @@ VECTORS: Settings = {
 # Each part changes little of a return, so further steps would drown it in their luck.
 PARTS: Settings = {"agent.n_step": 1}
 # A proposer changes quickly, and its critic has to hear soon what came of that.
+# It climbs the critic's slope, which is smoother for one number than for atoms.
 RANGES: Settings = {
+    "agent.head": "scalar",
     "agent.learning_rate": 1e-3,
     "agent.rate_decay_updates": 0,
     "agent.target_period_updates": 32,
@@ -87,6 +89,12 @@ RANGES: Settings = {
     "replay.capacity": 500_000,
     "actors.envs_per_actor": 8,
     "actors.chunk_steps": 8,
+}
+
+# An update costs as much as its rows.
+SETS: Settings = {
+    "agent.batch_size": 64,
+    "replay.samples_per_insert": 8.0,
 }
 
 # Long returns and frequent target copies propagate rewards quickly.
@@ -256,9 +264,10 @@ def defaults_for(spec: EnvSpec, preset: Settings, *, remembers: bool) -> Setting
     torsos, actions = {natural_torso(entry) for entry in spec.inputs}, spec.actions
     defaults = preset or (PIXELS if "nature" in torsos else GRIDS if "minatar" in torsos else {})
     if not (defaults or spec.game or remembers):
-        defaults = VECTORS | (RANGES if actions.fine else {} if actions.is_table else PARTS)
+        defaults = VECTORS | (RANGES if actions.fine else {} if actions.is_table or spec.pointer else PARTS)
+        defaults |= SETS if spec.sets else {}
     # Noise in the scores of many parts would add up to a bias in the values.
-    return defaults if actions.is_table else defaults | {"agent.noisy": False}
+    return defaults if actions.is_table and not spec.pointer else defaults | {"agent.noisy": False}
 
 
 # Noisy layers are off: the other seats would learn to count on the noise's mistakes.

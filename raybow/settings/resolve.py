@@ -1,5 +1,6 @@
 """Layers defaults, a preset or file, and overrides into the `Plan` of a run."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -11,14 +12,14 @@ from raybow.actors.sources.envs.survey import Survey
 from raybow.common.config import BUILT_IN_TORSOS, Config, EnvConfig
 from raybow.common.errors import UsageError
 from raybow.common.networks.architecture import Architecture
-from raybow.common.networks.packing import require_trainable_size
+from raybow.common.networks.packing import mean_rows, require_trainable_size
 from raybow.common.specs.actions import DEFAULT_BINS
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.common.utils.user_code import absolute_reference, forget_edited_modules
 from raybow.settings.environment import (
+    fitted,
     held_out,
     notes_on,
-    require_same_spec,
     stored_form,
     surveyed,
     warnings_of,
@@ -34,6 +35,7 @@ from raybow.settings.players import PLAYER_KEYS, absolute_player, read_player
 from raybow.settings.presets import AUTOSCALED, ONLY_FOR_ITS_OWN_ENV, PRESETS, defaults_for
 from raybow.settings.recipes import read_recipe
 from raybow.settings.sequences import memory_defaults
+from raybow.settings.sets import with_sets
 from raybow.settings.sizes import within_memory
 from raybow.settings.sizing import Sizing
 from raybow.store.locations import for_reading, is_uri
@@ -93,7 +95,9 @@ def resolve(
     draft = _draft(preset, given)
     given |= _absolute_paths(draft)
     earlier = None if resumed or draft.warm_start is None else _architecture_in(given["warm_start"])
-    maker, spec, found, demanded, warnings = _read_environment(draft, given, env, resumed, earlier, processes)
+    maker, spec, held_out_spec, found, demanded, warnings = _read_environment(
+        draft, given, env, resumed, earlier, processes
+    )
     decided, notes = game_settings(found, draft)
     notes += [*found.notes, *notes_on(spec)]
     given |= demanded | decided
@@ -122,16 +126,18 @@ def resolve(
         if not preset:
             chosen |= within_memory(chosen, draft, spec, given, machine.total_memory if machine else math.inf)
         config = _with_fitting_chunks(chosen, given)
+        architecture = Architecture.of(config, spec)
         return Plan(
             config,
             maker,
-            Architecture.of(config, spec),
+            architecture,
             tuple(warnings),
             tuple(notes),
             players,
-            found.shrinkage,
+            found.shrinkage | mean_rows(architecture, found.rows.mean_rows),
             found.fingerprint,
             mostly_waits=config.actors.threads is not False and (found.waits_side_by_side or maker.waits),
+            held_out_spec=held_out_spec,
         )
 
     plan = planned({})
@@ -170,8 +176,8 @@ def _read_environment(
     resumed: Mapping[str, Any] | None,
     earlier: Architecture | None,
     processes: str | None,
-) -> tuple[EnvMaker, EnvSpec, Survey, Settings, list[str]]:
-    """Also gives the settings that the environment or stored weights demand, and the warnings."""
+) -> tuple[EnvMaker, EnvSpec, EnvSpec | None, Survey, Settings, list[str]]:
+    """Also gives the spec of held-out instances, the settings that are demanded, and the warnings."""
     alone = given.get("actors.envs_per_actor") == 1 and processes != "one"
     stored = EnvSpec.model_validate(resumed["spec"]) if resumed else None
     maker = maker_of(given["env.id"], draft.env, env)
@@ -182,24 +188,31 @@ def _read_environment(
         maker, draft, stored, in_pairs=not alone, apart=apart, timed=processes != "one", crowd=crowd
     )
 
-    if draft.eval.env_kwargs:
-        _, other = surveyed(held_out(maker, draft), draft, stored or found.spec, in_pairs=False, apart=apart)
-        require_same_spec(found.spec, other.spec, "training, without eval.env_kwargs")
-        if other.streams != found.streams:
-            raise UsageError("eval.env_kwargs must not change the size of a vector, or whether it is one.")
-
     revision: int = draft.network.revision
     if resumed and stored:
-        require_same_spec(stored, found.spec, "the stored run")
-        spec, revision = stored, migrated_settings(resumed["config"])["network.revision"]
+        spec, revision = (
+            fitted(stored, found.spec, "the stored run"),
+            migrated_settings(resumed["config"])["network.revision"],
+        )
     elif earlier:
-        require_same_spec(earlier.spec, found.spec, f"the policy in {given['warm_start']} (warm_start)")
-        spec = found.spec.with_inputs({entry.name: entry for entry in earlier.spec.inputs})
+        sized = fitted(earlier.spec, found.spec, f"the policy in {given['warm_start']} (warm_start)")
+        spec = found.spec.with_sets(sized.sets, sized.pointer, sized.actions.pointer)
+        spec = spec.with_inputs({entry.name: entry for entry in sized.inputs})
         revision = earlier.revision
     else:
-        spec = stored_form(found, revision)
+        spec = stored_form(
+            dataclasses.replace(found, spec=with_sets(found.spec, found.rows, draft)), revision
+        )
     usual_bins = earlier.spec.actions.setting if earlier else DEFAULT_BINS if spec.game else None
-    spec = spec.with_bins(bins := draft.agent.action_bins if "agent.action_bins" in given else usual_bins)
+    bins = draft.agent.action_bins if "agent.action_bins" in given else usual_bins
+    spec = spec.with_bins(bins := bins or (DEFAULT_BINS if spec.pointer else None))
+
+    held_out_spec = None
+    if draft.eval.env_kwargs:
+        _, other = surveyed(held_out(maker, draft), draft, spec, in_pairs=False, apart=apart)
+        held_out_spec = fitted(spec, other.spec, "training, without eval.env_kwargs")
+        if other.streams != found.streams:
+            raise UsageError("eval.env_kwargs must not change the size of a vector, or whether it is one.")
 
     demanded = {"network.revision": given.get("network.revision", revision), "agent.action_bins": bins}
     warnings = list(warnings_of(found, spec, draft))
@@ -212,7 +225,7 @@ def _read_environment(
         demanded["actors.envs_per_actor"] = int(width)
         if found.streams and given.get("actors.envs_per_actor", width) != width:
             warnings.append(f"Each actor steps one vector, so actors.envs_per_actor is its size, {width}.")
-    return maker, spec, found, demanded, warnings
+    return maker, spec, held_out_spec, found, demanded, warnings
 
 
 def override(settings: Settings, overrides: Settings) -> Settings:
@@ -244,9 +257,11 @@ def maker_of(name: str, config: EnvConfig, env: Env | None) -> EnvMaker:
                 f"This run's environment was the Python object {name.removeprefix(_PYTHON_OBJECT)}, which "
                 "cannot be stored. Pass it again as env=, or name its file with --env file.py:name."
             )
-        return EnvMaker(name, config.kwargs, config.ignore, registration_of(name), config.mask)
+        return EnvMaker(
+            name, config.kwargs, config.ignore, registration_of(name), config.mask, config.points_at
+        )
     if not callable(env):
         raise UsageError(
             f"env is a {type(env).__name__}. Pass a name, or a function or class that makes one."
         )
-    return EnvMaker(env, config.kwargs, config.ignore, mask=config.mask)
+    return EnvMaker(env, config.kwargs, config.ignore, mask=config.mask, points_at=config.points_at)

@@ -10,6 +10,8 @@ from dm_env import specs
 from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.play import RandomPlay, differences
 from raybow.actors.sources.envs.protocol import Steps
+from raybow.common import ragged
+from raybow.common.specs import nests
 from raybow.common.specs.env_spec import EnvSpec
 
 _SEED, _OTHER_SEED = 1, 2
@@ -60,8 +62,12 @@ class _Record:
         # A true end's observation may be missing, and is never learnt from.
         shown = (steps.discount > 0) | steps.first
         for entry in self.play.declared.inputs:
-            spec = entry.find(self._observation_spec)
-            self._note_breach(f"Observation entry {entry.name!r}", steps.observation[entry.name][shown], spec)
+            spec, values = (
+                nests.pick(self._observation_spec, entry.path),
+                steps.observation[entry.name][shown],
+            )
+            if len(values):
+                self._note_breach(f"Observation entry {entry.name!r}", ragged.rows(values), spec)
         rewards = steps.reward[steps.moved]
         self._note_breach("The reward", rewards.reshape(-1, *self._reward_spec.shape), self._reward_spec)
         self.rewards += rewards.tolist()

@@ -41,6 +41,8 @@ class EnvMaker:
     """Gymnasium's or PettingZoo's record of the id in the user's process, which another may not have."""
     mask: str = "auto"
     """The value of `env.mask`."""
+    points_at: str = "auto"
+    """The value of `env.points_at`."""
     streams: int | None = None
     """The size of the vector that the factory returns, once it is known to return one."""
     waits: bool = False

@@ -19,18 +19,21 @@ from raybow.actors.sources.envs.make import as_simulator
 from raybow.actors.sources.envs.mask_search import MaskSearch, hidden_mask
 from raybow.actors.sources.envs.protocol import Simulator, Steps
 from raybow.actors.sources.envs.reading import changed_actions, empty_mask, read_spec
+from raybow.actors.sources.envs.row_search import RowFindings, RowSearch
 from raybow.actors.sources.envs.wrappers import layers
 from raybow.actors.sources.games.watch import GameWatch
+from raybow.common import ragged
 from raybow.common.compression import Compressed
 from raybow.common.errors import UsageError
 from raybow.common.specs.action_masks import NO_ENTRY, BadMask, JointMask, MaskForm, MaskFormat
 from raybow.common.specs.env_spec import MASK, EnvSpec, holds
 from raybow.common.specs.game import own_mask
+from raybow.common.specs.sets import BadRows
 from raybow.common.utils import seeding
 from raybow.common.utils.children import descendants_seconds
 
 _SLOW_START_SECONDS, _LEAST_WAIT_SECONDS, _IDLE_SHARE = 1.0, 0.005, 0.05
-_STEPS_INSPECTED = 400
+_STEPS_INSPECTED, _STEPS_WITHOUT_A_ROW = 400, 15
 _GENERATORS = {random.Random, np.random.RandomState, np.random.Generator}
 _NOT_THE_SIMULATORS = {*sys.stdlib_module_names, "dm_env", "gymnasium", "raybow"}
 
@@ -85,7 +88,7 @@ class RandomPlay:
         """Whether a step paid that did not end its episode."""
         self.step_seconds: list[float] = []
         self._descendants_seconds = 0.0  # at the first step
-        self.shrinkage: dict[str, list[float]] = {entry.name: [] for entry in self.declared.inputs}
+        self.shrinkage: dict[str, list[float]] = {e.name: [] for e in self.declared.inputs if not e.ragged}
         """Of the first stream's frames, the share of their size that they keep under compression."""
         self._lengths = np.zeros(self.simulator.size, int)
         self._rng = np.random.default_rng(0)
@@ -151,7 +154,10 @@ class RandomPlay:
         """The first call resets. Returns `None` from a fault on."""
         if self.fault is not None:
             return None
-        actions = None if self.steps is None else self._choose(self.steps)
+        actions, before, masks = None, self.steps, self.simulator.mask_format
+        if before is not None:
+            safe = self.row_search.safe(before, masks, masked=self._mask_seen)
+            actions = masks.random(self._rng, safe)
         try:
             with self._alone(), self._timed(actions is not None):
                 self.steps = self.simulator.reset() if actions is None else self.simulator.step(actions)
@@ -161,7 +167,7 @@ class RandomPlay:
                 return self.advance()
             self.fault = describe(error)
             wrong_entry = self.declared.mask_key != MASK and self.fault == empty_mask(self.declared)
-            self.hopeless = wrong_entry or isinstance(error, UsageError if self.watch else BadMask)
+            self.hopeless = wrong_entry or isinstance(error, UsageError if self.watch else (BadMask, BadRows))
             return None
         if len(self.trace) < _STEPS_INSPECTED and (self.steps.first[0] or not self.steps.ended[0]):
             self._inspect()
@@ -172,10 +178,20 @@ class RandomPlay:
         if not self.trace:
             self._descendants_seconds = descendants_seconds()
         self._note(self.steps)
+        if before is not None and actions is not None:
+            self.row_search.note(before, before.legal(masks), safe, actions, self.steps)
         if self.watch:
             seen = b"".join(self.trace[-1][repr(name)] for name in self.steps.observation)
             self.watch.note(self.env.turn, seen, None if actions is None else actions.tobytes())
         return self.steps
+
+    def row_findings(self) -> RowFindings:
+        """It may play on, and break the simulator."""
+        search, steps = self.row_search, len(self.step_seconds) + _STEPS_WITHOUT_A_ROW
+        if self.declared.sets and not self._mask_seen:
+            search.try_no_row()
+            self.play_while(lambda: len(self.step_seconds) < steps)
+        return search.findings(self.simulator.mask_format, masked=self._mask_seen, failed=bool(self.fault))
 
     def mask_refusal(self) -> str | None:
         """Why the user has to say more about the legal actions, from all that was played."""
@@ -226,15 +242,12 @@ class RandomPlay:
 
     def _open(self, form: MaskForm | None) -> Simulator:
         spec = self.declared
+        self.row_search = RowSearch(spec, self._maker.points_at)
         if not spec.masked and MASK not in self._maker.ignore:
             spec = spec.with_mask_apart(form)
         # As float64 nothing is lost, so it shows what the declared dtypes would lose.
         wide = {entry.name: entry.model_copy(update={"dtype": "float64"}) for entry in spec.inputs}
         return as_simulator(self.env, spec.with_inputs(wide))
-
-    def _choose(self, steps: Steps) -> np.ndarray:
-        masks = self.simulator.mask_format
-        return masks.random(self._rng, steps.legal(masks))
 
     def _note(self, steps: Steps) -> None:
         self._lengths += steps.moved
@@ -243,17 +256,20 @@ class RandomPlay:
         self._lengths[steps.first] = 0
         self.paid_early |= bool(steps.reward[~steps.ended].any())
         for entry in self.declared.inputs:
-            dtype, values = "float32" if entry.is_float else entry.dtype, steps.observation[entry.name]
+            dtype, values = (
+                "float32" if entry.is_float else entry.dtype,
+                ragged.rows(steps.observation[entry.name]),
+            )
             if entry.name not in self.unfit and not holds(dtype, values):
                 with np.errstate(all="ignore"):
                     self.unfit[entry.name] = float(
                         values.flat[np.abs(values.astype(dtype) - values).argmax()]
                     )
-            if len(self.trace) < _STEPS_INSPECTED:
+            if len(self.trace) < _STEPS_INSPECTED and not entry.ragged:
                 with np.errstate(all="ignore"):
                     frame = values[:1].astype(np.float32 if entry.name in self.unfit else entry.dtype)
                 self.shrinkage[entry.name].append(Compressed.of(frame).data.size / max(1, frame.nbytes))
-        parts = {repr(name): array for name, array in steps.observation.items()}
+        parts = {repr(name): ragged.rows(array) for name, array in steps.observation.items()}
         parts |= {"reward": steps.reward, "end of the episode": np.array([steps.step_type, steps.discount])}
         self.trace.append({name: hashlib.sha1(array.tobytes()).digest() for name, array in parts.items()})
 

@@ -19,6 +19,7 @@ from raybow.common.specs.action_masks import NO_ENTRY, MaskFormat
 from raybow.common.specs.actions import Actions
 from raybow.common.specs.env_spec import MASK, EnvSpec, Observations
 from raybow.common.specs.game import own_mask
+from raybow.common.specs.row_rules import RowRules
 
 Masks = Callable[[], Any] | None
 """An environment's `action_masks`."""
@@ -78,9 +79,12 @@ class StepsBuilder:
         self._spec, self._size = spec, size
         self._per_part = next(filter(spec.holds_mask_per_part, spec.observed), None)
         self._layout = [
-            (e, e.name, e.path, e.shape, np.dtype(e.dtype)) for e in spec.observed if e is not self._per_part
+            (e, e.name, e.path, e.shape, np.dtype(e.dtype))
+            for e in spec.observed
+            if e is not self._per_part and not e.ragged
         ]
-        self._blanks = [(e.name, (size, *e.shape), np.dtype(e.dtype)) for e in spec.entries]
+        self._ragged = [entry for entry in spec.inputs if entry.ragged]
+        self._blanks = [(e.name, (size, *e.shape), np.dtype(e.dtype)) for e in spec.entries if not e.ragged]
         self._inspector = Inspector(spec)
         self.clear()
 
@@ -90,6 +94,8 @@ class StepsBuilder:
         # Lists, since writing one element of an array costs several times as much.
         self._types, self._rewards, self._discounts = [MID] * size, [0.0] * size, [1.0] * size
         self.arrays = {name: np.zeros(shape, dtype) for name, shape, dtype in self._blanks}
+        for entry in self._ragged:
+            self.arrays[entry.name] = entry.blank(size)
         if MASK in self.arrays:
             self.arrays[MASK][:] = True
 
@@ -116,6 +122,8 @@ class StepsBuilder:
         if last and not self._discounts[row]:  # Nothing follows, so a simulator need not answer any more.
             if observation is not None:
                 self.write_observation(row, observation, None, over=True)
+            if self._spec.pointer and MASK in self.arrays:  # Or all its padding would count as rows.
+                self.arrays[MASK][row] = False
         elif last and observation is None:
             raise UsageError(NO_FINAL_OBSERVATION)
         elif last and self._spec.mask_apart:
@@ -132,6 +140,8 @@ class StepsBuilder:
             if type(value) is not np.ndarray or value.dtype != dtype or value.shape != shape:
                 value = entry.checked(entry.convert(value))
             self.arrays[name][row] = value
+        for entry in self._ragged:
+            self.arrays[entry.name][row] = entry.read_rows(entry.find(observation))
         if self._per_part is not None:
             self.arrays[MASK][row] = self.mask_format.read(self._per_part.find(observation), over=over)
         if masks is not None and (mask := masks()) is not None:
@@ -151,7 +161,8 @@ class Inspector:
     """Finds the values that would poison learning."""
 
     def __init__(self, spec: EnvSpec) -> None:
-        self._floats = [(entry.name, entry) for entry in spec.entries if entry.is_float]
+        self._floats = [(entry.name, entry) for entry in spec.entries if entry.is_float and not entry.ragged]
+        self._rows = RowRules(spec) if spec.sets else None
         self._empty_mask = empty_mask(spec)
 
     def problems(self, steps: Steps) -> dict[int, str]:
@@ -159,11 +170,15 @@ class Inspector:
         problems = self._not_finite(steps.observation)
         if steps.final is not None:
             ended = np.flatnonzero(steps.ended).tolist()
-            problems |= {ended[index]: problem for index, problem in self._not_finite(steps.final).items()}
+            found = self._rows.problems(steps.final, np.zeros(len(ended), bool)) if self._rows else {}
+            found |= self._not_finite(steps.final)
+            problems |= {ended[index]: problem for index, problem in found.items()}
         if MASK in steps.observation:
             stuck = ~steps.observation[MASK].reshape(len(steps.reward), -1).any(axis=1)
             for row in np.flatnonzero(stuck & (steps.first | ~steps.ended)).tolist():
                 problems.setdefault(row, self._empty_mask)
+        if self._rows:
+            problems = self._rows.problems(steps.observation, steps.first | ~steps.ended) | problems
         if not (sound := np.isfinite(steps.reward) & (steps.discount >= 0) & (steps.discount <= 1)).all():
             for row in np.flatnonzero(~sound).tolist():
                 problems.setdefault(row, _bad_numbers(steps.reward[row], steps.discount[row]))

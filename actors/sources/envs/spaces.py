@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import tree
 from dm_env import specs
 
 from raybow.actors.sources.envs.wrappers import is_a
 from raybow.common.specs import nests
 from raybow.common.specs.env_spec import holds
-from raybow.common.specs.nests import OpaqueSpace
+from raybow.common.specs.nests import OpaqueSpace, VariableArray
 
 Convert = Callable[[Any], Any]
 
@@ -32,11 +33,31 @@ def to_spec(space: Any, role: str, path: nests.Path = ()) -> Any:
         return specs.BoundedArray(space.shape, space.dtype, start, start + (space.nvec - 1), name)
     if is_a(space, "MultiBinary"):
         return specs.BoundedArray(space.shape, space.dtype, 0, 1, name)
+    if is_a(space, "Sequence"):
+        return _rows(to_spec(space.feature_space, role, path), listed=not getattr(space, "stack", False))
+    if is_a(space, "Graph"):
+        parts = {"nodes": space.node_space, "edges": space.edge_space}
+        row = {key: to_spec(part, role, (*path, key)) for key, part in parts.items() if part is not None}
+        return _rows(row | {"edge_links": specs.BoundedArray((2,), np.int32, 0, 2**31 - 1)}, listed=False)
     return OpaqueSpace(type(space).__name__)
+
+
+def _rows(row: Any, *, listed: bool) -> Any:
+    """The specs of any number of such rows."""
+
+    def variable(path: nests.Path, spec: Any) -> Any:
+        if isinstance(spec, OpaqueSpace | VariableArray):
+            return spec if isinstance(spec, OpaqueSpace) else OpaqueSpace("nested Sequence or Graph")
+        bounds = getattr(spec, "minimum", False), getattr(spec, "maximum", True)
+        return VariableArray((-1, *spec.shape), spec.dtype, *bounds, spec.name, len(path), listed)
+
+    return tree.map_structure_with_path(variable, row)
 
 
 def converter(spec: Any) -> Convert:
     """Gives values the spec's dtypes. One that does not fit passes unchanged, for its reader to judge."""
+    if isinstance(spec, OpaqueSpace) or nests.is_set(spec):
+        return lambda value: value
     if isinstance(spec, dict):
         by_key = {key: converter(child) for key, child in spec.items()}
         return lambda value: (
@@ -51,8 +72,6 @@ def converter(spec: Any) -> Convert:
             if isinstance(value, tuple | list | np.ndarray)
             else value
         )
-    if isinstance(spec, OpaqueSpace):
-        return lambda value: value
     dtype, scalar = spec.dtype, spec.shape == ()
 
     def convert_array(value: Any) -> Any:

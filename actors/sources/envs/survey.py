@@ -15,6 +15,7 @@ from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.fingerprint import Fingerprint, take_fingerprint
 from raybow.actors.sources.envs.play import RandomPlay, differences
 from raybow.actors.sources.envs.reading import any_masks
+from raybow.actors.sources.envs.row_search import RowFindings
 from raybow.actors.sources.envs.wrappers import layers, statistics
 from raybow.actors.sources.games.watch import GameTraits
 from raybow.common.errors import UsageError
@@ -75,6 +76,7 @@ class Survey:
     """By entry, the share of their size that its frames keep under compression."""
     fingerprint: Fingerprint
     game: GameTraits | None = None
+    rows: RowFindings = dataclasses.field(default_factory=RowFindings)
     sharing: str | None = None
     """How instances in one process disturb each other, if they do."""
     sharing_tested: bool = False
@@ -104,8 +106,8 @@ def survey(
     """Gives ever fuller results, so that a caller who cannot wait has the last. Raises only `UsageError`.
 
     Without `in_pairs`, no two instances are made at once. With `episodes`, it plays on to see their length.
-    With `game`, it plays a game for long enough to tell its kind. A slow simulator plays for `seconds`, and
-    a game for twice as long again. Of a simulator that idles, a `crowd` of so many is tried on threads.
+    With `game`, it plays a game for long enough to tell its kind, and looks at sets. A slow simulator plays
+    for `seconds`, and a game for twice as long again. Of one that idles, a `crowd` is tried on threads.
     """
     started = time.monotonic()
     with RandomPlay(maker, _SEED, own_generators=True) as alone:
@@ -124,6 +126,7 @@ def survey(
             _play(
                 alone, _STEPS_FOR_TWO_ENDS, deadline, lambda: len(alone.ends) < 2 and None not in alone.ends
             )
+        _play(alone, _STEPS_FOR_TWO_ENDS, deadline, lambda: alone.row_search.wants_more)
         if game and (watch := alone.watch):
             deadline = time.monotonic() + 2 * seconds
             _play(alone, _GAME_TURNS, deadline)
@@ -138,6 +141,8 @@ def survey(
             )
         del alone.trace[compared:]
         found = _findings(maker, alone, before, planned)
+        found = dataclasses.replace(found, rows=alone.row_findings() if game else RowFindings())
+        del alone.trace[compared:]
     yield found
     if not in_pairs or maker.is_atari:
         yield dataclasses.replace(found, sharing_tested=True, complete=True)

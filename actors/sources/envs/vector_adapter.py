@@ -21,6 +21,7 @@ from raybow.actors.sources.envs.reading import (
 from raybow.actors.sources.envs.spaces import to_spec
 from raybow.actors.sources.envs.vector_infos import FINAL_KEYS, VectorInfos, is_marker, of_stream
 from raybow.actors.sources.envs.wrappers import find_masks, is_a, layers
+from raybow.common import ragged
 from raybow.common.errors import RunError, UsageError
 from raybow.common.specs import nests
 from raybow.common.specs.env_spec import MASK, Entry, EnvSpec, Observations
@@ -154,7 +155,7 @@ class VectorSimulator:
         """`over` marks the streams that may be between episodes."""
         if not isinstance(info, Mapping):
             raise UsageError(f"A vector environment's info must be one dict, not a {type(info).__name__}.")
-        arrays = {entry.name: self._entry(entry, entry.find(raw), over) for entry in self._spec.observed}
+        arrays = {entry.name: self._entry(entry, raw, over) for entry in self._spec.observed}
         if self._spec.mask_apart:
             arrays[MASK] = (
                 self._legal(self._masks(), over) if self._masks else self._legal_in(info, over, True)
@@ -165,7 +166,11 @@ class VectorSimulator:
         self._before_a_partial_reset = None
         return arrays
 
-    def _entry(self, entry: Entry, value: Any, over: np.ndarray | bool) -> np.ndarray:
+    def _entry(self, entry: Entry, raw: Any, over: np.ndarray | bool) -> np.ndarray:
+        if entry.depth is not None:  # A vector has a tuple of its streams' sets.
+            each = [entry.find(_row_of(raw, self._observation_spec, row)) for row in range(self.size)]
+            return ragged.of(list(map(entry.read_rows, each))) if entry.ragged else self._legal(each, over)
+        value = entry.find(raw)
         if self._spec.holds_mask_per_part(entry):
             return self.mask_format.read(value, (self.size,), over)
         return entry.checked(entry.convert(value), (self.size,)).copy()
@@ -223,6 +228,8 @@ class VectorSimulator:
 
 
 def _row_of(batch: Any, spec: Any, row: int) -> Any:
+    if isinstance(spec, dict | tuple) and nests.is_set(spec):
+        return batch[row]
     if isinstance(spec, dict):
         return {key: _row_of(batch[key], child, row) for key, child in spec.items() if key in batch}
     if isinstance(spec, tuple):

@@ -10,6 +10,7 @@ from raybow.actors.sources.envs.faults import describe
 from raybow.actors.sources.envs.spaces import to_spec
 from raybow.actors.sources.games.turns import broken
 from raybow.common.errors import UsageError
+from raybow.common.specs import nests
 from raybow.common.specs.action_masks import MASK
 from raybow.common.specs.actions import Actions
 from raybow.common.specs.game import MAX_SEATS, SEAT, Game, Seat
@@ -36,7 +37,11 @@ def declared(env: Any, *, simultaneous: bool) -> Declared:
         names = (str(agents[view_kinds.index(kind)]) for kind in range(len(views)))
         keys = [name + "_" * (name in (SEAT, MASK)) for name in names]
         observation = dict(zip(keys, tree.map_structure(_down_to_zero, views), strict=True))
-    elif isinstance(views[0], dict) and all(isinstance(key, str) and key != SEAT for key in views[0]):
+    elif (
+        isinstance(views[0], dict)
+        and not nests.is_set(views[0])
+        and all(isinstance(key, str) and key != SEAT for key in views[0])
+    ):
         keys, observation = [None], views[0]
     else:
         keys, observation = ["observation"], {"observation": views[0]}
@@ -69,18 +74,18 @@ def _space(env: Any, method: str, agent: Any) -> Any:
         raise broken(f"{method}({agent!r}) must give that agent's space:\n{describe(error)}") from None
 
 
-def _kinds(nests: list[Any]) -> tuple[list[Any], list[int]]:
+def _kinds(each: list[Any]) -> tuple[list[Any], list[int]]:
     """The distinct nests, and for each nest its index among those."""
     kinds: list[Any] = []
-    for nest in nests:
+    for nest in each:
         if nest not in kinds:
             kinds.append(nest)
-    return kinds, [kinds.index(nest) for nest in nests]
+    return kinds, [kinds.index(nest) for nest in each]
 
 
 def _down_to_zero(spec: Any) -> Any:
     """Widens the bounds to hold 0, which the entry has on other seats' turns."""
-    if not isinstance(spec, specs.BoundedArray):
+    if not isinstance(spec, specs.BoundedArray) or -1 in spec.shape:  # A set has no rows then.
         return spec
     return specs.BoundedArray(
         spec.shape, spec.dtype, np.minimum(spec.minimum, 0), np.maximum(spec.maximum, 0)

@@ -47,7 +47,7 @@ class Seats(Lockstep):
         self._has_moved[steps.first] = False
         own = steps._replace(step_type=_step_types(self._has_moved[at], asked))
         self._has_moved[at] = asked
-        return Turns(own, steps, self._rows * self.seats + seats, asked, steps.legal(self.masks))
+        return Turns(own, steps, self._rows * self.seats + seats, asked, self._legal(steps))
 
 
 class MinimaxSeats(Seats):

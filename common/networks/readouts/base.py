@@ -1,11 +1,12 @@
 """What all readouts have in common."""
 
 import math
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import tensorflow as tf
 
 from raybow.common.networks.heads.base import Distribution, Head
+from raybow.common.networks.sets import Rows
 
 Mask: TypeAlias = tf.Tensor | None
 """bool `[B, MaskFormat.size]`, or `None` if all actions are legal."""
@@ -17,6 +18,19 @@ _WORTH_PACE = 10.0
 
 def score_worth(head: Head, log_scale: tf.Variable, parts: int = 1) -> tf.Tensor:
     return head.score_worth(tf.exp(_WORTH_PACE * log_scale)) / math.sqrt(parts)
+
+
+def trailing(head: Head, log_scale: tf.Variable, gaps: tf.Tensor) -> tf.Tensor:
+    """The advantages of scores that lie so far below the best. Wide gaps need no large scores."""
+    return -score_worth(head, log_scale) * gaps * (1 + gaps / 2)
+
+
+def cross_entropy(logits: tf.Tensor, taken: tf.Tensor, counted: tf.Tensor | float = 1.0) -> tf.Tensor:
+    """`[B]`, over the last axis. `taken` is one-hot, and only the logits that are `counted` compete."""
+    logits -= tf.reduce_max(logits, axis=-1, keepdims=True)
+    return tf.math.log(tf.reduce_sum(tf.exp(logits) * counted, -1) + 1e-30) - tf.reduce_sum(
+        logits * taken, -1
+    )
 
 
 class Return(NamedTuple):
@@ -45,8 +59,8 @@ class Choice(NamedTuple):
 
 
 class Readout(Protocol):
-    shape: list[int]
-    """The shape of one row of outputs."""
+    shape: list[Any]
+    """The shape of one row of outputs, with `None` where it depends on a set's rows."""
     size: int
     """The number of outputs that it takes from the network."""
     features: int
@@ -57,8 +71,13 @@ class Readout(Protocol):
     """Whether its returns have a shift."""
     variables: dict[str, tf.Variable]
 
-    def arrange(self, y: tf.Tensor) -> tf.Tensor:
-        """The outputs `[B, *shape]`, from the last layer's `[B, size]`."""
+    def arrange(self, y: tf.Tensor, rows: Rows | None) -> tf.Tensor:
+        """The outputs `[B, *shape]`, from the last layer's `[B, size]` and the rows that it may point at."""
+        return tf.cast(y, tf.float32)
+
+    def shape_for(self, rows: Any) -> list[Any]:
+        """`shape`, beside so many rows to point at."""
+        return self.shape
 
     def choose(
         self, outputs: tf.Tensor, mask: Mask, forced: tf.Tensor | None = None, noise: tf.Tensor | None = None
@@ -73,6 +92,12 @@ class Readout(Protocol):
 
     def regret(self, outputs: tf.Tensor, mask: Mask, actions: tf.Tensor) -> tf.Tensor:
         """`[B]`: how far the actions' values trail the best."""
+
+    def departure(self, outputs: tf.Tensor, mask: Mask, actions: tf.Tensor, unit: tf.Tensor) -> tf.Tensor:
+        """`[B]`: how far it is from choosing these actions.
+
+        For discrete parts, that is the cross-entropy under a softmax of their values in this `unit`.
+        """
 
     def encode(self, actions: tf.Tensor) -> tf.Tensor:
         """`[B, features]`, as an input."""

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from raybow.common.networks import masks
 from raybow.common.networks.heads.base import Head
-from raybow.common.networks.readouts.base import Choice, Mask, Readout, Return, score_worth
+from raybow.common.networks.readouts.base import Choice, Mask, Readout, Return, cross_entropy, score_worth
 from raybow.common.networks.readouts.rounds import Round, rounds_of
 from raybow.common.specs.action_masks import MaskFormat
 
@@ -59,9 +59,6 @@ class PartsReadout(Readout):
                 arrays["embedding"] = rng.uniform(-1, 1, (this.size, _CONTEXT)) / math.sqrt(len(this.parts))
             self.variables |= {f"{index}/{name}": tf.Variable(np.float32(x)) for name, x in arrays.items()}
 
-    def arrange(self, y: tf.Tensor) -> tf.Tensor:
-        return y
-
     def choose(
         self, outputs: tf.Tensor, mask: Mask, forced: tf.Tensor | None = None, noise: tf.Tensor | None = None
     ) -> Choice:
@@ -93,6 +90,17 @@ class PartsReadout(Readout):
 
     def regret(self, outputs: tf.Tensor, mask: Mask, actions: tf.Tensor) -> tf.Tensor:
         return tf.add_n([turn.lost for turn in self._play(outputs, mask, _given(actions))[1]])
+
+    def departure(self, outputs: tf.Tensor, mask: Mask, actions: tf.Tensor, unit: tf.Tensor) -> tf.Tensor:
+        """The mean over the parts, each of which has its share of the `unit`."""
+        parts = len(self._order)
+        each = [
+            cross_entropy(
+                turn.legal_scores * parts / unit, tf.one_hot(turn.chosen, this.slots), 1 - this.empty
+            )
+            for this, turn in zip(self._rounds, self._play(outputs, mask, _given(actions))[1], strict=True)
+        ]
+        return tf.reduce_mean(tf.concat(each, axis=1), axis=1)
 
     def encode(self, actions: tf.Tensor) -> tf.Tensor:
         return tf.concat([x.encode(tf.gather(actions, x.parts, axis=1)) for x in self._rounds], axis=1)

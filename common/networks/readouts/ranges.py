@@ -65,9 +65,6 @@ class RangeReadout(Readout):
             | prefixed("discrete/", self.discrete.variables if self.discrete else {})
         )
 
-    def arrange(self, y: tf.Tensor) -> tf.Tensor:
-        return tf.cast(y, tf.float32)
-
     def choose(
         self, outputs: tf.Tensor, mask: Mask, forced: tf.Tensor | None = None, noise: tf.Tensor | None = None
     ) -> Choice:
@@ -103,6 +100,14 @@ class RangeReadout(Readout):
     def regret(self, outputs: tf.Tensor, mask: Mask, actions: tf.Tensor) -> tf.Tensor:
         best = self.worth(outputs, mask, self.window.clipped(self.propose(outputs)))
         return best - self.expected(outputs, mask, actions).distribution(self._head).mean
+
+    def departure(self, outputs: tf.Tensor, mask: Mask, actions: tf.Tensor, unit: tf.Tensor) -> tf.Tensor:
+        places = self.places(actions)
+        misses = tf.abs(self.propose(outputs) - places) / NOISE
+        distance = tf.reduce_sum(tf.where(misses < 1, misses**2 / 2, misses - 0.5), axis=1)
+        if self.discrete is None:
+            return distance
+        return distance + self.discrete.departure(self.judge(outputs, places), mask, actions, unit)
 
     def encode(self, actions: tf.Tensor) -> tf.Tensor:
         return self._encoded(actions, self.places(actions))

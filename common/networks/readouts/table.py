@@ -4,7 +4,8 @@ import tensorflow as tf
 
 from raybow.common.networks import masks
 from raybow.common.networks.heads.base import Head
-from raybow.common.networks.readouts.base import Choice, Mask, Readout, Return, score_worth
+from raybow.common.networks.readouts.base import Choice, Mask, Readout, Return, cross_entropy, trailing
+from raybow.common.networks.sets import Rows
 
 
 class TableReadout(Readout):
@@ -19,7 +20,7 @@ class TableReadout(Readout):
         self.size = (actions + dueling) * head.size
         self.variables: dict[str, tf.Variable] = {}
 
-    def arrange(self, y: tf.Tensor) -> tf.Tensor:
+    def arrange(self, y: tf.Tensor, rows: Rows | None) -> tf.Tensor:
         y = tf.reshape(y, [-1, self.features + self._dueling, self._head.size])
         if not self._dueling:
             return y
@@ -43,6 +44,9 @@ class TableReadout(Readout):
         values = self.choose(outputs, mask).legal_values
         return tf.reduce_max(values, axis=1) - tf.reduce_sum(values * self.encode(actions), axis=1)
 
+    def departure(self, outputs: tf.Tensor, mask: Mask, actions: tf.Tensor, unit: tf.Tensor) -> tf.Tensor:
+        return cross_entropy(self.choose(outputs, mask).legal_values / unit, self.encode(actions))
+
     def encode(self, actions: tf.Tensor) -> tf.Tensor:
         return tf.one_hot(actions, self.features)
 
@@ -63,7 +67,7 @@ class AdvantageReadout(TableReadout):
         self.size = head.size + actions
         self.shape, self.variables = [self.size], {"log_scale": tf.Variable(0.0)}
 
-    def arrange(self, y: tf.Tensor) -> tf.Tensor:
+    def arrange(self, y: tf.Tensor, rows: Rows | None) -> tf.Tensor:
         return y
 
     def expected(self, outputs: tf.Tensor, mask: Mask, actions: tf.Tensor) -> Return:
@@ -75,6 +79,6 @@ class AdvantageReadout(TableReadout):
 
     def _advantages(self, outputs: tf.Tensor) -> tf.Tensor:
         scores = outputs[:, self._head.size :]
-        worth = score_worth(self._head, self.variables["log_scale"])
-        gaps = tf.reduce_max(scores, axis=1, keepdims=True) - scores
-        return -worth * gaps * (1 + gaps / 2)  # So wide gaps need no large scores.
+        return trailing(
+            self._head, self.variables["log_scale"], tf.reduce_max(scores, 1, keepdims=True) - scores
+        )

@@ -13,7 +13,7 @@ from dm_env import specs
 from raybow.actors.rpc.client import connect
 from raybow.actors.rpc.served import ServedEnvs
 from raybow.actors.rpc.server import start_server
-from raybow.actors.rpc.tensors import VariableBoundedArray
+from raybow.common.specs.nests import VariableArray
 from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.common.errors import RunError, UsageError
 from raybow.common.specs.env_spec import EnvSpec
@@ -71,7 +71,7 @@ def remote(env):
         (specs.BoundedArray((2, 2), np.int8, [-1, -2], [[3], [4]], "x"), [[-1, -2], [4, 4]]),
         (specs.BoundedArray((2,), np.float64, 0, np.inf, "x"), [0, np.inf]),
         (specs.BoundedArray((2,), np.float32, [-np.inf, 0], np.inf, "x"), [-3, 3]),
-        (VariableBoundedArray((-1,), np.int32, 0, 9, "x"), [1, 9]),
+        (VariableArray((-1,), np.int32, 0, 9, "x"), [1, 9]),
     ],
     ids=repr,
 )

@@ -15,7 +15,7 @@ from raybow.actors.sources.envs.check import check
 from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.make import make_batch
 from raybow.common.specs.env_spec import MASK
-from raybow.settings.environment import require_same_spec, surveyed
+from raybow.settings.environment import fitted, surveyed
 from raybow.settings.resolve import resolve
 from toolbox import SMALL, batch_of
 
@@ -152,7 +152,7 @@ def test_an_entry_that_cannot_be_a_mask_is_a_plain_input():
 def test_a_run_that_started_without_the_mask_keeps_its_spec():
     before, plan = resolve(None, Trusting, {"env.ignore": MASK}), resolve(None, Trusting, {})
     _, found = surveyed(plan.maker, plan.config, before.spec, in_pairs=False, apart=False)
-    require_same_spec(before.spec, found.spec, "the run")
+    fitted(before.spec, found.spec, "the run")
     assert (found.spec.masked, found.ignored_mask) == (False, True)
 
 
