@@ -10,16 +10,15 @@ import numpy as np
 from raybow.actors.inference.link import Link
 from raybow.actors.loop import Finished
 from raybow.actors.protocol import ActOrder, ActReport
+from raybow.actors.sender import Sender
 from raybow.actors.shift import Shift
 from raybow.actors.sources.protocol import Moves
 from raybow.common import ragged
 from raybow.common.config import Config
-from raybow.common.errors import RunError
 from raybow.common.items import Chunk
 from raybow.common.measures import Measures
 from raybow.common.messages import Snapshot, prefixed, under
 from raybow.replay.client import Shards
-from raybow.replay.inserter import Inserter
 from raybow.replay.layout import Layout
 
 _SECOND_SHIFT = "second/"
@@ -40,9 +39,8 @@ class Actor:
         first_priorities: Callable[[Chunk], np.ndarray] | None = None,
     ) -> None:
         """`rng` is the one that the shifts' policies draw from."""
-        self._number, self._shifts, self._layout, self._rng = number, shifts, layout, rng
-        self._link, self._first_priorities = link, first_priorities
-        self._inserter = Inserter(config.supervision.hang_seconds / 2)
+        self._number, self._shifts, self._link, self._rng = number, shifts, link, rng
+        self._sender = Sender(config, layout, first_priorities)
         self._turns = itertools.cycle(shifts)
         self._started = False  # at the first order, which may follow a restore
         self._decided: tuple[Shift, Moves] | None = None  # and not yet played
@@ -55,7 +53,7 @@ class Actor:
         self._sending_seconds = 0.0
 
     def connect(self, shards: Shards) -> None:
-        self._inserter.connect(shards)
+        self._sender.connect(shards)
 
     def chunks(self) -> int:
         """A chunk of each shift counts as one."""
@@ -95,7 +93,7 @@ class Actor:
 
     def snapshot(self) -> Snapshot:
         """The unsent steps and the exploration's state. Environments start anew after a restore."""
-        self._inserter.flush()
+        self._sender.flush()
         first, *second = self._shifts
         values = {"rng": self._rng.bit_generator.state, "chunks": self._chunks_of_shifts}
         arrays = first.state() | prefixed(_SECOND_SHIFT, second[0].state() if second else {})
@@ -144,11 +142,6 @@ class Actor:
         self._chunks_of_shifts += chunk is not None
         if chunk is None or not chunk.size:
             return
-        priorities, layout = self._first_priorities(chunk) if self._first_priorities else None, self._layout
-        if not all(np.isfinite(x).all() for x in (*chunk.items.values(), priorities) if x is not None):
-            raise RunError("An actor met rewards or observations too large for float32. Scale them down.")
-        chunk, started = layout.as_stored(chunk), time.monotonic()
-        shard = self._inserter.send(chunk, priorities, self._number + self._chunks_of_shifts)
-        if shard is not None:
-            self._inserted[shard] += chunk.size * layout.item.steps
+        started = time.monotonic()
+        self._inserted += self._sender.send(chunk, self._number + self._chunks_of_shifts)
         self._sending_seconds += time.monotonic() - started

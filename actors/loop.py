@@ -39,7 +39,7 @@ class EnvironmentLoop:
     def __init__(self, source: Source, policy: Policy) -> None:
         self._source, self._policy = source, policy
         self._free = np.full((source.size, *source.masks.actions.shape), -1, np.int32)
-        self._returns = np.full(source.size * source.seats, np.nan)  # by stream, from its first turn on
+        self._returns = np.full(source.streams, np.nan)  # by stream, from its first turn on
         self.lengths = np.zeros(source.size, int)
         """The moves of each row's episode so far."""
         self.moves_played, self.env_seconds = 0, 0.0

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from raybow.actors.evaluation.statistics import Interval, Range
 from raybow.actors.inference.protocol import Endpoint
 from raybow.common.measures import Measures
 from raybow.common.messages import Arrays, SharedWeights, Snapshot, Weights
+from raybow.common.remote import Remote
 from raybow.replay.client import Shards
 
 ORDER_SECONDS = 0.5
@@ -152,6 +153,21 @@ class EvalReport(NamedTuple):
     out_of_time: bool = False  # It has given the order up, with no result.
 
 
+class Scored(NamedTuple):
+    """Episodes of simulators that call in, which were played for an evaluation."""
+
+    returns: list[float]
+    steps: int
+    silent_seconds: float  # since any of them last called
+
+
+class HostRole(Protocol):
+    """What the evaluator may ask of the actor whose simulators call in."""
+
+    def begin_trial(self, weights: Arrays | None) -> None: ...
+    def scored(self, most: int) -> Scored: ...
+
+
 class ActorRole(Protocol):
     """What the driver may ask of an actor."""
 
@@ -169,6 +185,7 @@ class EvaluatorRole(Protocol):
     def begin(
         self, weights: SharedWeights, terms: EvalTerms, *rivals: SharedWeights
     ) -> EvalReport | None: ...
+    def connect(self, host: Remote[Any]) -> None: ...
     def conclude(self, weights: SharedWeights, terms: EvalTerms) -> EvalReport | None: ...
     def go_on(self) -> EvalReport: ...
     def close(self) -> None: ...

@@ -22,7 +22,7 @@ class Shift:
     ) -> None:
         self.source, self.behaviour = source, behaviour
         self._memory = config.network.memory
-        self._adder = _adder(config, source, layout, phase)
+        self._adder = adder_for(config, source, layout, phase)
 
     def start(self) -> Chunk | None:
         self.loop = EnvironmentLoop(self.source, self.behaviour.policy)
@@ -41,7 +41,7 @@ class Shift:
         return self._adder.add(*self.source.for_learning(moves, self.loop.turns))
 
 
-def _adder(config: Config, source: Source, layout: Layout, phase: float) -> Adder:
+def adder_for(config: Config, source: Source, layout: Layout, phase: float) -> Adder:
     def for_fixed_streams() -> Adder:
         if config.network.memory:
             return SequenceAdder(config)

@@ -70,6 +70,10 @@ class EnvConfig(Section):
     """Observation entries to leave out, such as `[mission, camera.depth]`. `action_mask` drops any mask."""
     mask: str = "auto"
     """The observation's entry that marks the legal actions, or `none`. `auto` goes by names and values."""
+    elapsed: str | None = None
+    """The key of `info` that holds the time that a step took. The discount is then per unit of that time."""
+    calls_in: bool = False
+    """Set for an environment of `raybow.listen`, whose simulators call in."""
     entities: Names = ()
     """Padded tables whose rows are a set in no order. A `Sequence` or `Graph` is one by itself."""
     points_at: Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)] = "auto"
@@ -80,7 +84,7 @@ class EnvConfig(Section):
 
 class AgentConfig(Section):
     discount: Share = 0.99
-    """The discount per step. An environment's own discount multiplies it."""
+    """The discount per step, or per unit of elapsed time. An environment's own discount multiplies it."""
     episode_steps: Count | None = None
     """All episodes truly end after so many steps, so the time gives a baseline. Random play finds that."""
     n_step: Count = 3
@@ -195,8 +199,8 @@ class NetworkConfig(Section):
     """The channel of a grid that marks the player. The `minatar` torso then sees the grid centred on it."""
     layer_norm: bool = True
     """Normalise each dense layer before its ReLU."""
-    revision: Literal[1, 2, 3] = 3
-    """How observations are scaled, padded and joined. A stored run keeps the one that it was made with."""
+    revision: Literal[1, 2, 3, 4] = 4
+    """How observations are scaled, joined and noted. A stored run keeps the one that it was made with."""
 
     @field_validator("torso")
     @classmethod

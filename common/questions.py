@@ -10,7 +10,7 @@ from raybow.common.errors import UsageError
 from raybow.common.networks.row_tables import padded_rows
 from raybow.common.policy_state import State, stacked
 from raybow.common.specs.action_masks import MaskFormat
-from raybow.common.specs.env_spec import MASK, EnvSpec, Observations
+from raybow.common.specs.env_spec import MASK, EnvSpec, NotFinite, Observations
 from raybow.common.specs.game import Seating, own_mask
 from raybow.common.specs.resizing import resized
 from raybow.common.specs.row_rules import RowRules
@@ -54,35 +54,56 @@ class Asked(NamedTuple):
 class Reader:
     """Raises `UsageError` for all that a policy cannot act on."""
 
-    def __init__(self, spec: EnvSpec, frame_stack: int) -> None:
-        self._trained, self._depth = Sized.of(spec), frame_stack
+    def __init__(self, spec: EnvSpec, frame_stack: int, *, exact: bool = False) -> None:
+        """With `exact`, it takes only single frames, with sets of the spec's own sizes."""
+        self._trained, self._depth, self._exact = Sized.of(spec), frame_stack, exact
         self._resized = functools.lru_cache(64)(lambda rows, n: Sized.of(resized(spec, dict(rows), n)))
         part = spec.actions.pointer
         self._choices = None if part is None else Choices(self._trained.masks, part)
 
-    def read(self, observation: Any, mask: Any = None, agent: Any = None) -> Asked:
-        spec, _, seating, _ = self._trained
-        if seating is None and agent is not None:
+    def seat_of(self, agent: Any) -> int:
+        if (seating := self._trained.seating) is None and agent is not None:
             raise UsageError(f"This policy was trained alone, so it has no seat {agent!r}. Leave agent out.")
-        seat = seating.number(agent) if seating else 0
+        return seating.number(agent) if seating else 0
+
+    def read(
+        self,
+        observation: Any,
+        mask: Any = None,
+        agent: Any = None,
+        *,
+        over: bool = False,
+        finite: bool = True,
+    ) -> Asked:
+        """An episode that is `over` needs no legal action. Unless it must be `finite`, NaN is read as 0."""
+        (spec, _, seating, _), seat = self._trained, self.seat_of(agent)
         if mask is None and spec.mask_apart:
             mask = own_mask(observation, name=spec.mask_name)
-            if mask is None and (spec.game is None or spec.game.is_masked(seat)):
+            if mask is None and not spec.mask_optional and (spec.game is None or spec.game.is_masked(seat)):
                 raise UsageError(
                     "This policy was trained with action masks, so it needs to know the legal actions. Pass "
                     'mask=env.action_masks() or mask=info["action_mask"], or all ones if all are legal.'
                 )
         observation = seating.observation(seat, observation) if seating else observation
-        arrays = {e.name: (e.read_rows if e.ragged else e.convert)(e.find(observation)) for e in spec.inputs}
-        sized = self._size_for(arrays, spec.own_mask(observation, mask)) if spec.sets else self._trained
+        values = ((e, e.find(observation)) for e in spec.inputs)
+        values = (
+            values
+            if finite
+            else ((e, np.nan_to_num(x, posinf=0, neginf=0).clip(-1e30, 1e30)) for e, x in values)
+        )
+        arrays = {e.name: (e.read_rows if e.ragged else e.convert)(x) for e, x in values}
+        resizes = spec.sets and not self._exact
+        sized = self._size_for(arrays, spec.own_mask(observation, mask)) if resizes else self._trained
         if sized.seating:
-            if mask is not None and not sized.seating.legal(seat, mask).any():
+            if mask is not None and not over and not sized.seating.legal(seat, mask).any():
                 raise UsageError(_EMPTY_MASK)
             mask = sized.seating.mask(seat, mask)
-        whole = all(arrays[entry.name].shape == (self._depth, *entry.shape) for entry in spec.inputs)
+        whole = not self._exact and all(
+            arrays[entry.name].shape == (self._depth, *entry.shape) for entry in spec.inputs
+        )
         frames = _frames(sized.spec, arrays, whole)
-        legal = _legal(sized, observation, mask, (self._depth,) * whole)
-        if problems := sized.rules.problems(frames | {MASK: legal}, np.ones(1, bool)):
+        legal = _legal(sized, observation, mask, (self._depth,) * whole, over)
+        if spec.sets and (problems := sized.rules.problems(frames | {MASK: legal}, np.array([not over]))):
             raise BadRows(problems[0])
         return Asked(
             sized, seat, frames, 0 if whole else self._depth, legal, mask is not None or spec.mask_apart
@@ -112,17 +133,17 @@ def _frames(spec: EnvSpec, arrays: Observations, whole: bool) -> Observations:
     for entry in spec.inputs:
         array = arrays[entry.name]
         if entry.is_float and not np.isfinite(array).all():
-            raise UsageError(f"{entry.not_finite(array)} A policy needs finite numbers.")
+            raise NotFinite(f"{entry.not_finite(array)} A policy needs finite numbers.")
         frames[entry.name] = (
             ragged.of([array]) if entry.ragged else (array if whole else entry.checked(array))[None].copy()
         )
     return frames
 
 
-def _legal(sized: Sized, observation: Any, mask: Any, stack: tuple[int, ...]) -> np.ndarray:
+def _legal(sized: Sized, observation: Any, mask: Any, stack: tuple[int, ...], over: bool) -> np.ndarray:
     """`[1, masks.size]`: what both `mask` and the observation's newest frame allow."""
     spec, masks, _, _ = sized
-    legal = np.ones(masks.size, bool) if mask is None else masks.read(mask)
+    legal = np.ones(masks.size, bool) if mask is None else masks.read(mask, over=over)
     if spec.masked and not spec.mask_apart:
         entry = spec.mask_entry
         value = entry.find(observation)
@@ -133,6 +154,6 @@ def _legal(sized: Sized, observation: Any, mask: Any, stack: tuple[int, ...]) ->
         )
         legal = legal & own.reshape(-1, masks.size)[-1]
     # Where the mask is per part, each part needs a legal value.
-    if not np.logical_or.reduceat(legal, [0] if masks.joint else masks.starts).all():
+    if not over and not np.logical_or.reduceat(legal, [0] if masks.joint else masks.starts).all():
         raise UsageError(_EMPTY_MASK)
     return legal[None]

@@ -200,7 +200,8 @@ class Learner:
 
     def _fit_support(self, bounds: np.ndarray, pressure: np.ndarray) -> None:
         shifted = self._network.readout.shifts or self._network.baseline is not None
-        fitted = fit_bounds(self._config.agent, bounds, self._returns, pressure, shifted=shifted)
+        timed = bool(self._network.architecture.spec.elapsed)
+        fitted = fit_bounds(self._config.agent, bounds, self._returns, pressure, shifted=shifted, timed=timed)
         self._network.head.bounds.assign(fitted)
         self._fitted_at = self._updates
 

@@ -21,6 +21,7 @@ def fit_bounds(
     pressure: np.ndarray,
     *,
     shifted: bool = False,
+    timed: bool = False,
 ) -> np.ndarray:
     """Bounds that hold `returns [2]`, the lowest and highest n-step return, with a margin. They never shrink.
 
@@ -28,9 +29,12 @@ def fit_bounds(
     and the share of the targets that came close. A bound under pressure moves out by a quarter.
 
     What a shift or a baseline leaves of a return may lie beyond 0, so with `shifted` no bound stays there.
+    With `timed`, the discount is not per step, and so limits no return.
     """
     grown = np.where(pressure > _TOLERATED_SHARE, _GROWTH, 1) * bounds
-    if agent.discount < 1:  # No return lies farther out, so only values that run away would press on.
+    if (
+        agent.discount < 1 and not timed
+    ):  # No return lies farther out, so only values that run away would press on.
         farthest = np.maximum(np.abs(bounds), 2 * np.abs(returns).max() / (1 - agent.discount))
         grown = np.clip(grown, -farthest, farthest)
     if shifted:

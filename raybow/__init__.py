@@ -6,6 +6,8 @@ from raybow.common.errors import RunError, UsageError
 from raybow.common.utils.exports import lazy_exports
 
 if TYPE_CHECKING:
+    from raybow.actors.calls.listening import listen
+    from raybow.actors.sources.envs.own_loop import TimeLimit, from_loop
     from raybow.api import Run, resume, train
     from raybow.common.policy import Policy
     from raybow.results.evaluation import Score, evaluate
@@ -19,9 +21,12 @@ __all__ = [
     "Run",
     "RunError",
     "Score",
+    "TimeLimit",
     "UsageError",
     "evaluate",
     "export",
+    "from_loop",
+    "listen",
     "load_policy",
     "report",
     "resume",
@@ -33,6 +38,8 @@ __getattr__ = lazy_exports(
         **dict.fromkeys(("Run", "resume", "train"), "api"),
         **dict.fromkeys(("Score", "evaluate"), "results.evaluation"),
         **dict.fromkeys(("Export", "export"), "results.exporting"),
+        **dict.fromkeys(("TimeLimit", "from_loop"), "actors.sources.envs.own_loop"),
+        "listen": "actors.calls.listening",
         "Policy": "common.policy",
         "load_policy": "results.loading",
         "report": "results.reporting",

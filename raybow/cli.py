@@ -10,6 +10,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -23,13 +24,14 @@ from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.survey import survey
 from raybow.common.errors import RaybowError, UsageError
 from raybow.common.redaction import masked, redacted
+from raybow.common.tensorflow.startup import import_tensorflow
 from raybow.common.utils.output import redirected
 from raybow.progress import duration, number
 from raybow.settings import yaml_text
 from raybow.settings.keys import FIELDS, flatten, to_config
 from raybow.settings.presets import PRESETS
 from raybow.settings.resolve import maker_of, resolve
-from raybow.store.locations import for_reading
+from raybow.store.locations import for_reading, is_uri
 from raybow.store.seeds import members
 from raybow.summaries import check_text, score_json, score_text, seeds_text, status_text
 
@@ -225,10 +227,21 @@ def check(env: EnvArgument, assignments: Assignments = None) -> None:
 
 @app.command()
 def serve(
-    env: EnvArgument,
+    env: Annotated[str, typer.Argument(metavar="RUN | ENV", help="A run directory, or an environment.")],
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(metavar="N", help="0 takes a free one.")] = 10_000,
-    max_worlds: Annotated[int, typer.Option(metavar="N", help="The most worlds at once.")] = 256,
+    checkpoint: Checkpoint = "best",
+    follow: Annotated[
+        bool, typer.Option("--follow", help="RUN: take each new policy of a live run.")
+    ] = False,
+    fallback: Annotated[
+        str | None, typer.Option(metavar="RULE", help="RUN: the rule for observations unlike training's.")
+    ] = None,
+    max_episodes: Annotated[
+        int, typer.Option(metavar="N", min=1, help="RUN: the most episodes whose memory is kept.")
+    ] = 10_000,
+    torso: Torso = None,
+    max_worlds: Annotated[int, typer.Option(metavar="N", help="ENV: the most worlds at once.")] = 256,
     allow: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A factory argument that clients may set.")
     ] = None,
@@ -241,7 +254,25 @@ def serve(
     ] = None,
     assignments: Assignments = None,
 ) -> None:
-    """Serve an environment over dm_env_rpc, one world for each client."""
+    """Serve a run's policy over HTTP, or an environment over dm_env_rpc."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if _is_a_run(env):
+        if allow or tls_cert or tls_key or tls_ca or assignments:
+            raise UsageError(
+                "--allow, --set and TLS are for an environment. For TLS, put a proxy before a run."
+            )
+        from raybow.actors.calls.server import Address as Place
+
+        address = Place.checked(host, port, None)
+        import_tensorflow(1)
+        from raybow.results import serving
+
+        options: dict[str, Any] = {"fallback": fallback, "follow": follow, "most_episodes": max_episodes}
+        return serving.serve(
+            env, address, checkpoint=checkpoint, torso=torso, tell=partial(print, flush=True), **options
+        )
+    if follow or fallback:
+        raise UsageError(f"--follow and --fallback are for a run, and {env} is no run directory.")
     from raybow.actors.rpc.served import ServedEnvs
     from raybow.actors.rpc.server import start_server
 
@@ -256,7 +287,6 @@ def serve(
             file=sys.stderr,
         )
         max_worlds = 1
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with start_server(
         ServedEnvs(maker, found.spec),
         host,
@@ -269,6 +299,10 @@ def serve(
     ) as server:
         print(f"Serving {env} at rpc://{server.address}", flush=True)
         server.wait()
+
+
+def _is_a_run(name: str) -> bool:
+    return not name.startswith("rpc://") and (is_uri(name) or Path(name).expanduser().is_dir())
 
 
 @contextlib.contextmanager

@@ -161,6 +161,11 @@ def _check_rows(report: CheckReport, plan: Plan | None) -> Iterator[tuple[str, s
     for entry in report.spec.observed:
         yield "observation", f"{entry.name}: {entry.describe()}"
     yield from _action_rows(report.spec if plan is None else plan.spec)
+    if plan and plan.config.env.calls_in:
+        yield from (
+            ("note", note) for note in (*plan.notes, "Nothing was played, so no fault could be found.")
+        )
+        return
     yield (
         "step rate",
         f"{number(report.steps_per_second)} steps/s for one environment, over {report.steps} random steps",

@@ -36,7 +36,14 @@ class RaggedAdder:
         for index in np.flatnonzero(asked | steps.moved).tolist():
             row, stream = rows[index], self._movers[index]
             observation = {name: x[row] for name, x in steps.observation.items()}
-            step = Steps(types[row], rewards[row], discounts[row], observation)
+            step = Steps(
+                types[row],
+                rewards[row],
+                discounts[row],
+                observation,
+                None,
+                None if steps.elapsed is None else steps.elapsed[row],
+            )
             # Adders ignore the move before an episode's first step, so any will do there.
             move = self._waiting.get(stream, own[index])
             piece = self._adders[stream].add(move, Turns(step, step, streams[row], asked[row], legal[row]))

@@ -16,7 +16,9 @@ FRAME = "frame/"
 
 def tick_of(moves: Moves, steps: Steps, *, guided: bool) -> Arrays:
     """The arrays that every adder keeps of a step."""
-    tick = {"a_tm1": moves.actions, "learnt": moves.learnt} | ({"guided": moves.guided} if guided else {})
+    tick = {"a_tm1": moves.actions, "learnt": moves.learnt & steps.known} | (
+        {"guided": moves.guided} if guided else {}
+    )
     tick |= {"first": steps.first, "reward": steps.reward, "discount": steps.discount}
     return tick | prefixed(FRAME, steps.observation)
 

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from statistics import fmean
 
+from raybow.actors.evaluation.called import CalledEpisodes
 from raybow.actors.evaluation.judge import FINE_ERROR, step_budget
 from raybow.actors.evaluation.rounds import Play, Playing, Rounds, Wanted
 from raybow.actors.evaluation.statistics import Estimate, Range, confidence_interval, paired_interval
@@ -30,7 +31,9 @@ def precisely(rounds: Rounds, env_steps: int) -> Wanted:
 class SeededPlay:
     """Plays one side of a comparison. Two sides that are asked for the same counts get the same seeds."""
 
-    def __init__(self, play: Play, envs: BatchedEnv, seed: int, purpose: str, *, paired: bool) -> None:
+    def __init__(
+        self, play: Play, envs: BatchedEnv | CalledEpisodes, seed: int, purpose: str, *, paired: bool
+    ) -> None:
         self._play, self._envs, self._seed, self._purpose, self._paired = play, envs, seed, purpose, paired
         self._turn = 0
         self._counts: list[int] = []

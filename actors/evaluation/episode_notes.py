@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from raybow.actors.sources.lockstep import timed
 from raybow.actors.sources.protocol import Moves, Turns
 from raybow.common.config import AgentConfig
 from raybow.common.messages import Arrays
@@ -29,7 +30,8 @@ class EpisodeNotes:
             return
         if len(self._outcomes) % self._stride == 0:
             self._predictions.append(self._waiting()[:, 0])
-        self._outcomes.append((float(after.steps.reward[0]), float(after.steps.discount[0])))
+        steps = after.steps if after.steps.elapsed is None else timed(after.steps, self._agent.discount)
+        self._outcomes.append((float(steps.reward[0]), float(steps.discount[0])))
         if len(self._predictions) > _MOST_NOTES:
             self._predictions, self._stride = self._predictions[::2], 2 * self._stride
 

@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import Any, TypeVar
 
 from raybow.actors.evaluation import conclusion
+from raybow.actors.evaluation.called import CalledEpisodes
 from raybow.actors.evaluation.episodes import Episodes
 from raybow.actors.evaluation.judge import Judge
 from raybow.actors.evaluation.rounds import LEAST_ROUND, OutOfTime, Playing, Rounds, Wanted, exactly
@@ -16,6 +17,7 @@ from raybow.actors.policies import Policy
 from raybow.actors.protocol import ORDER_SECONDS, Conclusion, EvalReport, EvalTerms, Evaluation, Played
 from raybow.common.config import Config
 from raybow.common.messages import SharedWeights, Weights, WorkerLost
+from raybow.common.remote import Remote
 
 Result = TypeVar("Result")
 
@@ -24,7 +26,7 @@ class Evaluator:
     def __init__(
         self,
         config: Config,
-        episodes: Episodes,
+        episodes: Episodes | CalledEpisodes,
         baseline: Policy | None = None,
         in_training: Callable[[], Episodes] | None = None,
     ) -> None:
@@ -36,6 +38,11 @@ class Evaluator:
         self._judge = Judge(config, self._rounds)
         self._errors: list[str] = []  # that have not been reported yet
         self._playing: Generator[None, None, Evaluation | Conclusion]
+
+    def connect(self, host: Remote[Any]) -> None:
+        """To the first actor, which plays the episodes of simulators that call in."""
+        if isinstance(self._episodes, CalledEpisodes):
+            self._episodes.host = host
 
     def begin(self, weights: SharedWeights, terms: EvalTerms, *rivals: SharedWeights) -> EvalReport | None:
         """Starts an evaluation, in the place of any other. `None`: the weights died with their learner."""

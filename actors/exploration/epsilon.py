@@ -49,7 +49,7 @@ class EpsilonGreedy:
     def __init__(self, inner: Policy, source: Source, config: Config, schedule: Schedule) -> None:
         self._inner, self._schedule = inner, schedule
         self._ladder = Ladder(config, schedule, source.size)
-        self._held = HeldActions(source.masks, source.size * source.seats)
+        self._held = HeldActions(source.masks, source.streams)
         self._holds_until = np.inf if any(source.masks.actions.continuous) else config.exploration.decay_steps
 
     def act(self, turns: Turns, forced: np.ndarray) -> Moves:

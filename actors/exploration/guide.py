@@ -37,7 +37,7 @@ class Guide:
         self, inner: Policy, source: Source, guide: Policy, last_step: int, schedule: Schedule
     ) -> None:
         self._inner, self._guide, self._last_step, self._schedule = inner, guide, last_step, schedule
-        streams = source.size * source.seats
+        streams = source.streams
         self._leads_for, self._lengths = np.zeros((2, streams), np.int64)
         self._greedy = np.zeros(streams, bool)
         self._latest: dict[str, deque[float]] = {name: deque(maxlen=n) for name, n in _REMEMBERED.items()}

@@ -35,7 +35,7 @@ class Scouts:
     ) -> None:
         self._inner, self._masks, self._rng = inner, source.masks, rng
         self._share, self._enough, self._finds = config.scout_share, config.scout_finds, 0
-        self._streams = streams = source.size * source.seats
+        self._streams = streams = source.streams
         self._novelty: Novelty | None = Novelty(source.masks.size, cells)
         self._held = HeldActions(source.masks, streams)
         self._rewards: set[float] = set()

@@ -1,6 +1,7 @@
 """Policies that choose for one simulator at a time, from its own observations: a user's rule, for one."""
 
 import inspect
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -28,27 +29,31 @@ class Player(Protocol):
 
 
 class RulePolicy:
-    """Gives each row a `Player` of its own, and checks their actions."""
+    """Gives each simulator a `Player` of its own, and checks their actions."""
 
     def __init__(self, source: Source, make_player: Callable[[], Player]) -> None:
         self._source, self._masks = source, source.masks
-        self._players = [make_player() for _ in range(source.size)]
-        self._to_reset = np.ones(source.size, bool)
+        self._players: dict[int, Player] = defaultdict(
+            make_player, {n: make_player() for n in range(source.size)}
+        )
+        self._to_reset = np.ones(source.streams // source.seats, bool)
 
     def act(self, turns: Turns, forced: np.ndarray) -> Moves:
-        self._to_reset |= turns.episodes.first
+        simulators = turns.streams // self._source.seats
+        self._to_reset[simulators] |= turns.episodes.first
         numbers, exact = np.zeros_like(forced), {}
         for row in np.flatnonzero(turns.asked).tolist():
-            if self._to_reset[row]:
-                self._players[row].reset()
-            numbers[row], exact[row] = self._ask(row, turns.legal[row, None])
+            player = self._players[simulators[row]]
+            if self._to_reset[simulators[row]]:
+                player.reset()
+            numbers[row], exact[row] = self._ask(player, row, turns.legal[row, None])
             heartbeat.beat()
-        self._to_reset &= ~turns.asked
+        self._to_reset[simulators] &= ~turns.asked
         return Moves.plain(numbers)._replace(exact=exact if any(self._masks.actions.continuous) else {})
 
-    def _ask(self, row: int, legal: np.ndarray) -> tuple[np.ndarray, Any]:
+    def _ask(self, player: Player, row: int, legal: np.ndarray) -> tuple[np.ndarray, Any]:
         """The indices of the nearest action, and the rule's own action."""
-        player, viewpoint = self._players[row], self._source.viewpoint(row)
+        viewpoint = self._source.viewpoint(row)
         own, whose = player.act(viewpoint), "" if viewpoint.agent is None else f" of {viewpoint.agent}"
         if (numbers := viewpoint.actions.encode(own)) is None:
             raise UsageError(

@@ -9,7 +9,7 @@ from raybow.common.policy_state import State, forgotten, stacked
 
 class StreamStates:
     def __init__(self, architecture: Architecture, source: Source) -> None:
-        streams, self._depth = source.size * source.seats, architecture.frame_stack
+        streams, self._depth = source.streams, architecture.frame_stack
         self._names = [entry.name for entry in architecture.spec.inputs]
         self._no_memory = np.zeros((source.size, 0), np.float32)
         self._memory = np.zeros((streams, architecture.state_size), np.float32)

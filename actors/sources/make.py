@@ -10,6 +10,6 @@ from raybow.common.config import Config
 
 def make_source(envs: BatchedEnv, config: Config) -> Source:
     if envs.spec.game is None:
-        return Lockstep(envs)
+        return Lockstep(envs, config.agent.discount)
     assert isinstance(envs, EnvList)
     return (MinimaxSeats if config.game.kind == "minimax" else Seats)(envs, config)

@@ -75,6 +75,7 @@ class Source(Protocol):
     """The simulators: their seeds, faults and infos."""
     size: int
     seats: int
+    streams: int
     masks: MaskFormat
     sides: np.ndarray
     """bool `[sides, seats]`: the seats that play together. There are several sides only among rivals."""

@@ -10,6 +10,8 @@ from raybow.common.networks.scalers import FirstStandardiser, Fixed, Levels, Sca
 from raybow.common.specs.env_spec import Entry
 
 _LEAST_IMAGES_TO_ADAPT_TO = 8
+_NOTHING_SEEN = [[1e300], [-1e300]]
+_USUAL_DEVIATIONS = [[-4.0], [4.0]]
 
 
 class Input:
@@ -32,7 +34,9 @@ class Input:
             self._grid = [entry.shape[axis] for axis in self._image.axes]
         self._width = frame_stack * entry.size // math.prod(self._grid)
         self.scaler = self._choose_scaler()
-        self.variables = self.scaler.variables
+        self.variables = dict(self.scaler.variables)
+        if revision > 3 and isinstance(self.scaler, Standardiser) and not self._image:
+            self.variables["range"] = tf.Variable(np.tile(_NOTHING_SEEN, self._width), trainable=False)
         self._categories = 0 if isinstance(self.scaler, Fixed) else categories
         self.shape = (*(self._image.size if self._image else ()), self._width * (1 + self._categories))
 
@@ -62,7 +66,19 @@ class Input:
     def adapt(self, frames: np.ndarray) -> None:
         """Lets the scaler learn from a random batch."""
         if len(frames):
-            self.scaler.adapt(frames.transpose(self._axes).reshape(-1, self._width))
+            self.scaler.adapt(sample := frames.transpose(self._axes).reshape(-1, self._width))
+            if "range" in self.variables:
+                low, high = before = self.variables["range"].numpy()
+                now = np.stack([np.minimum(low, sample.min(axis=0)), np.maximum(high, sample.max(axis=0))])
+                if (now != before).any():
+                    self.variables["range"].assign(now)
+
+    def range_seen(self) -> np.ndarray:
+        """`[2, stack * entry.size]`: the lowest and the highest value, or else an estimate of those."""
+        if "range" in self.variables:
+            return self.variables["range"].numpy()
+        mean, deviation = self.typical()
+        return mean + deviation * _USUAL_DEVIATIONS
 
     def typical(self) -> np.ndarray:
         """`[2, stack * entry.size]`: the mean and the deviation seen. An image's are over all channels."""

@@ -222,11 +222,18 @@ class Network:
 
         Of a set's entry it gives one row.
         """
+        return self._by_entry(Input.typical)
+
+    def ranges_seen(self) -> dict[str, np.ndarray]:
+        """The same, of the lowest and the highest value."""
+        return self._by_entry(Input.range_seen)
+
+    def _by_entry(self, pair: Callable[[Input], np.ndarray]) -> dict[str, np.ndarray]:
         typical, stack = dict[str, np.ndarray](), self.architecture.frame_stack
         for name, prepared in self.sets.inputs.items() if self.sets else ():
-            typical[name] = prepared.typical().reshape(2, 1, 1, *self.architecture.spec.entry(name).row.shape)
+            typical[name] = pair(prepared).reshape(2, 1, 1, *self.architecture.spec.entry(name).row.shape)
         for entry in map(self.packing.spec.entry, self.inputs):
-            rows = self.inputs[entry.name].typical().reshape(2, stack, -1)
+            rows = pair(self.inputs[entry.name]).reshape(2, stack, -1)
             members = self.packing.members.get(entry.name, [entry])
             pieces = np.split(rows, np.cumsum([each.size for each in members])[:-1], axis=2)
             typical |= {e.name: x.reshape(2, stack, *e.shape) for e, x in zip(members, pieces, strict=True)}

@@ -29,6 +29,10 @@ _LARGE_FOR_FLOAT32 = 2**16
 _NODES, _EDGES, _LINKS = "nodes", "edges", "edge_links"
 
 
+class NotFinite(UsageError):
+    """An observation holds NaN or infinity."""
+
+
 class Entry(BaseModel):
     """One array of an observation, in the dtype in which it is stored."""
 
@@ -114,7 +118,7 @@ class Entry(BaseModel):
         if array.dtype.kind not in "biuf":
             raise UsageError(f"Observation entry {self.name!r} is no array of numbers, but {value!r:.80}.")
         if not self.is_float and array.dtype.kind == "f" and not np.isfinite(array).all():
-            raise UsageError(self.not_finite(array))  # As an integer, it would pass for a value.
+            raise NotFinite(self.not_finite(array))  # As an integer, it would pass for a value.
         with np.errstate(all="ignore"):  # A float that overflows is infinite, and is named as that.
             converted = array.astype(self.dtype)
         if self.exact and not self.is_float and (lost := converted != array).any():
@@ -138,7 +142,7 @@ class Entry(BaseModel):
                 f"the shape {self.shape[1:]}."
             )
         if self.is_float and not np.isfinite(array).all():
-            raise UsageError(self.not_finite(array))
+            raise NotFinite(self.not_finite(array))
         return array.copy()
 
     def checked(self, array: np.ndarray, batch: tuple[int, ...] = ()) -> np.ndarray:
@@ -179,6 +183,10 @@ class EnvSpec(BaseModel):
     """If there are several players. The entries and the actions are then those of all seats together."""
     sets: tuple[RowSet, ...] = ()
     pointer: Pointer | None = None
+    mask_optional: bool = False
+    """Nobody knows whether its masks will come. A step without one allows all actions."""
+    elapsed: str | None = None
+    """The key of a step's info that holds the time that it took."""
 
     @classmethod
     def from_dm_env(

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -10,15 +11,18 @@ from typing import Any
 import numpy as np
 
 from raybow.actors.evaluation import conclusion
+from raybow.actors.evaluation.called import CalledEpisodes
 from raybow.actors.evaluation.episodes import USUAL_LIMIT_STEPS
 from raybow.actors.evaluation.evaluator import Evaluator
+from raybow.actors.evaluation.rounds import OutOfTime
 from raybow.actors.evaluation.statistics import carried_over
 from raybow.actors.protocol import Baseline, Match
 from raybow.actors.sources.envs.camera import Camera
+from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.make import make_batch
 from raybow.actors.sources.make import make_source
 from raybow.common.config import Config
-from raybow.common.errors import UsageError
+from raybow.common.errors import RunError, UsageError
 from raybow.common.redaction import masked
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.common.utils import seeding
@@ -34,7 +38,7 @@ from raybow.settings.keys import Settings, flatten, to_config
 from raybow.settings.players import absolute_player, read_player
 from raybow.settings.resolve import Env, maker_of, override
 from raybow.store.locations import Location, for_reading
-from raybow.store.policies import read_policy
+from raybow.store.policies import StoredPolicy, read_policy
 
 _PURPOSE = "fresh episodes"
 _CHANGEABLE = ("env.kwargs", "eval.env_kwargs", "eval.max_episode_steps", "eval.opponent", "eval.baseline")
@@ -132,6 +136,8 @@ def evaluate(
     seeds = seeding.env_seeds(seed, _PURPOSE, count=1 if found.sharing else width)
 
     with maker.directory_kept():
+        if found.calls_in_at:
+            return _of_callers(config, maker, build_network(stored, torso), stored, rival, episodes, film)
         if film is not None:
             camera = Camera(maker, spec, seeds[0])
             with contextlib.closing(camera.envs):
@@ -163,6 +169,35 @@ def evaluate(
     if not played.matches:
         return score
     return _with_match(score, played.matches[0], _side_names(spec, source.sides), stored.rating)
+
+
+def _of_callers(
+    config: Config,
+    maker: EnvMaker,
+    network: Any,
+    stored: StoredPolicy,
+    rival: Any,
+    episodes: int,
+    film: Film | None,
+) -> Score:
+    """Listens as training does, until so many episodes have ended. They have no seeds to share."""
+    from raybow.runtime.backend import InlineRemote
+    from raybow.runtime.callers import evaluating_host
+
+    if film is not None:
+        raise UsageError("Simulators that call in cannot be filmed.")
+    called = CalledEpisodes(config.supervision.stall_seconds)
+    with contextlib.closing(evaluating_host(config, maker, network, rival)) as host:
+        print(f"Waiting for {episodes:,} episodes at {host.address}/act.", file=sys.stderr, flush=True)
+        called.host = InlineRemote(lambda method, *arguments: getattr(host, method)(*arguments))
+        called.load(stored.arrays)
+        try:
+            played, theirs = Evaluator(config, called, rival).score(episodes, 0, _PURPOSE)
+        except OutOfTime:
+            raise RunError("No simulator has called for supervision.stall_seconds.") from None
+    figure, seen = conclusion.figure(played, stored.returns_seen), stored.returns_seen
+    baseline = conclusion.compared(played.returns, theirs, seen) if theirs else None
+    return Score(figure.mean, figure.interval, played.returns, 0, [], None, baseline=baseline)
 
 
 def _unprobed(config: Config) -> Config:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from raybow.actors.actor import Actor
+from raybow.actors.evaluation.called import CalledEpisodes
 from raybow.actors.evaluation.episodes import Episodes
 from raybow.actors.evaluation.evaluator import Evaluator
 from raybow.actors.exploration.behaviour import Behaviour
@@ -72,6 +73,10 @@ def build_worker(plan: Plan, worker_id: tuple[str, int, int], share: Share, *, i
             return _inference(plan, incarnation)
         if role == "evaluator":
             return _evaluator(plan, incarnation)
+        if plan.config.env.calls_in:
+            from raybow.runtime.callers import called_actor
+
+            return called_actor(plan, network_of(plan), network_of(plan), incarnation)
         return _actor(plan, network_of(plan), number, incarnation, inline)
 
 
@@ -115,6 +120,9 @@ def _inference(plan: Plan, incarnation: int) -> Inference:
 
 
 def _evaluator(plan: Plan, incarnation: int) -> Evaluator:
+    if plan.config.env.calls_in:  # The actor has the baseline. Here it only has to be named.
+        baseline: Any = plan.players["eval.baseline"]
+        return Evaluator(plan.config, CalledEpisodes(plan.config.supervision.hang_seconds), baseline)
     config, network = plan.config, network_of(plan)
     seeds = seeding.env_seeds(config.seed, "evaluator", 0, incarnation, count=plan.evaluated_instances)
 

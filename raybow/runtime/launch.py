@@ -166,7 +166,12 @@ def launch(
                 tell(message)
             if not status["final"] or (config.eval.baseline and not status["final"]["baseline"]):
                 command = shlex.join(["raybow", "eval", directory.location])
-                tell(f"stop.seconds left too little time for the whole last figure. To get it: {command}")
+                cause = (
+                    "Too few simulators called in"
+                    if config.env.calls_in
+                    else "stop.seconds left too little time"
+                )
+                tell(f"{cause} for the whole last figure. To get it: {command}")
     if listener.error is not None:
         raise listener.error
     return counters, status["final"]

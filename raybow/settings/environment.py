@@ -46,7 +46,8 @@ def surveyed(
         found = survey_apart(maker, config.supervision, **options)
     else:
         found = deque(survey(maker, **options), maxlen=1)[0]
-    return dataclasses.replace(maker, streams=found.streams, waits=found.waits), found
+    agents = tuple(found.spec.game.names) if found.spec.game else ()
+    return dataclasses.replace(maker, streams=found.streams, waits=found.waits, agents=agents), found
 
 
 def held_out(maker: EnvMaker, config: Config) -> EnvMaker:

@@ -19,7 +19,7 @@ SHAPING_KEYS = (
     *_KEYS_OF_FIELDS.values(),
     *("network.torso", "agent.v_min", "agent.v_max", "agent.action_bins", "agent.episode_steps"),
     *("agent.discount", "agent.n_step", "agent.reward_clip", "replay.priority_exponent"),
-    *("env.entities", "env.points_at", "env.plain_choices"),
+    *("env.entities", "env.points_at", "env.plain_choices", "env.elapsed"),
     *("agent.sequence_steps", "agent.burn_in_steps", "agent.sequence_period_steps"),
 )
 

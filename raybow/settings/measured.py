@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from raybow.actors.sources.envs.survey import Survey
+from raybow.common.errors import UsageError
 from raybow.common.networks.architecture import as_image, natural_torso
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.settings.keys import Settings, value_of
-from raybow.settings.presets import BOARDS, MAZES
+from raybow.settings.presets import BOARDS, CALLERS, MAZES
 
 Choice = tuple[str, Settings]
 """What was seen, and what follows from it. The reason is empty where the specs alone decide."""
@@ -19,6 +20,7 @@ _SHORT_EPISODE_STEPS, _SMALL_BOARD_CELLS = 10, 99
 _DECAY_STEPS_PER_ACTION, _DECAY_STEPS = 1_000, (3_000, 40_000)
 _FAST_STEP_SECONDS, _MANY_STREAMS = 5e-6, 256
 _LEAST_CHUNK_SIZE = 64
+_HIGHEST_RATE = 69.0  # of discounting. Its exponential still fits a float32.
 _SAMPLES_OF_A_RUN, _MOST_RATIO_A_PART = 6.4e6, 32
 # They leave room, within a fifth, for the last evaluation and the last figure. With `stop.return`, a run ends
 # the sooner the more often it looks.
@@ -45,16 +47,21 @@ def measured_defaults(
 def _choices(
     found: Survey, spec: EnvSpec, value: Callable[[str], Any], given: Settings, timed: bool
 ) -> Iterator[Choice]:
-    if timed and "eval.period_steps" not in given:
+    if timed and "eval.period_steps" not in given and not found.calls_in_at:
         share = _EVALUATION_SHARE if value("stop.return") is None else _EVALUATION_SHARE_WITH_A_TARGET
         # A league's generations are its evaluations, so a game keeps their period.
         yield "", {"eval.time_share": share} | ({} if spec.game else {"eval.period_steps": 500})
     if not timed and found.shares_generators:  # Threads would draw from them in any order.
         yield "", {"actors.concurrent": False}
-    if spec.game:
-        return
     if found.is_maze:
         yield "Only an episode's end pays", MAZES
+    if found.mean_elapsed not in (None, 0, 1) and "agent.discount" not in given and value("agent.discount"):
+        discount = _per_unit_of_time(value("agent.discount"), found.mean_elapsed or 1)
+        yield f"A step takes {found.mean_elapsed:.3g} units of time on average", {"agent.discount": discount}
+    if found.calls_in_at:
+        yield "", CALLERS
+    if spec.game:
+        return
     torsos = {natural_torso(entry) for entry in spec.inputs}
     if spec.actions.is_table and not spec.sets:
         yield (
@@ -83,6 +90,23 @@ def _choices(
         factors = {"agent.batch_size": 2, "replay.samples_per_insert": 0.25, "steps": 4, "replay.capacity": 4}
         yield "Steps cost less than updates", {key: factor * value(key) for key, factor in factors.items()}
     yield "", full_chunks(value("actors.envs_per_actor"), value("actors.chunk_steps"))
+
+
+def _per_unit_of_time(discount: float, step_time: float) -> float:
+    """The discount that comes to the given one over a step of that length, in few digits."""
+    rate = min(_HIGHEST_RATE, -math.log(discount) / step_time)
+    return 1 - float(f"{-math.expm1(-rate):.2g}") if rate < 0.5 else float(f"{math.exp(-rate):.2g}")
+
+
+def demanded_for_callers(given: Settings) -> Settings:
+    """One actor answers all simulators that call in."""
+    demanded = {"actors.count": 1, "actors.inference": "local"}
+    for key, value in (
+        demanded | {"eval.env_kwargs": {}, "eval.opponent": "self", "game.kind": "team"}
+    ).items():
+        if any(name.startswith(key) and x not in (value, None, "auto") for name, x in given.items()):
+            raise UsageError(f"{key} cannot be set for simulators that call in. One actor answers them all.")
+    return demanded
 
 
 def full_chunks(envs: int, chunk_steps: int) -> Settings:

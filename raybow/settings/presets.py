@@ -251,6 +251,15 @@ PRESETS["btr"] = PRESETS["atari"] | {
 
 ONLY_FOR_ITS_OWN_ENV = ("stop.return",)
 
+# Simulators that call in are few and slow. Each of the actor's rows is a place in one call of its network.
+CALLERS: Settings = {
+    "steps": 100_000,
+    "replay.samples_per_insert": 32.0,
+    "actors.envs_per_actor": 8,
+    "actors.chunk_steps": 8,
+    "eval.period_steps": 2_000,
+}
+
 # A cloud takes minutes to bring a node up.
 AUTOSCALED: Settings = {"cluster.wait_seconds": 900.0}
 

@@ -28,7 +28,7 @@ from raybow.settings.fit import network_settings
 from raybow.settings.games import game_defaults, game_settings
 from raybow.settings.keys import Settings, flatten, to_config, value_of
 from raybow.settings.machine import Machine
-from raybow.settings.measured import measured_defaults
+from raybow.settings.measured import demanded_for_callers, measured_defaults
 from raybow.settings.migration import migrated_settings
 from raybow.settings.plan import Plan
 from raybow.settings.players import PLAYER_KEYS, absolute_player, read_player
@@ -117,6 +117,8 @@ def resolve(
     if not preset:
         measured, further_notes = measured_defaults(found, spec, defaults, given, timed=processes != "one")
         defaults, notes = defaults | measured, notes + further_notes
+    if found.calls_in_at:
+        notes.append(f"Simulators call in at {found.calls_in_at}/act.")
     if earlier:  # It may have been made under other defaults.
         defaults |= network_settings(earlier, found.episode_steps)
         defaults |= {"network.torso": "btr"} if earlier.torso == "btr" and not preset else {}  # as on a GPU
@@ -143,7 +145,7 @@ def resolve(
     plan = planned({})
     if not resumed:
         require_trainable_size(plan.architecture)
-    if processes == "one":
+    if processes == "one" or found.calls_in_at:
         return plan
     sizing = Sizing(planned, found, {*preset, *given}, recipe=not preset)
     return sizing.for_machine(machine) if machine else sizing.for_a_cluster()
@@ -216,6 +218,9 @@ def _read_environment(
 
     demanded = {"network.revision": given.get("network.revision", revision), "agent.action_bins": bins}
     warnings = list(warnings_of(found, spec, draft))
+    demanded |= {"env.calls_in": bool(found.calls_in_at)} | (
+        demanded_for_callers(given) if found.calls_in_at else {}
+    )
     if found.sharing and processes == "one":
         raise UsageError(
             f"Instances of the environment share one simulator: {found.sharing}. So each needs a process of "
@@ -258,10 +263,23 @@ def maker_of(name: str, config: EnvConfig, env: Env | None) -> EnvMaker:
                 "cannot be stored. Pass it again as env=, or name its file with --env file.py:name."
             )
         return EnvMaker(
-            name, config.kwargs, config.ignore, registration_of(name), config.mask, config.points_at
+            name,
+            config.kwargs,
+            config.ignore,
+            registration_of(name),
+            config.mask,
+            config.points_at,
+            config.elapsed,
         )
     if not callable(env):
         raise UsageError(
             f"env is a {type(env).__name__}. Pass a name, or a function or class that makes one."
         )
-    return EnvMaker(env, config.kwargs, config.ignore, mask=config.mask, points_at=config.points_at)
+    return EnvMaker(
+        env,
+        config.kwargs,
+        config.ignore,
+        mask=config.mask,
+        points_at=config.points_at,
+        elapsed=config.elapsed,
+    )

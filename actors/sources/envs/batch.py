@@ -11,7 +11,7 @@ from raybow.actors.sources.envs.faults import FaultLog, closed_on_error, describ
 from raybow.actors.sources.envs.lanes import Lanes
 from raybow.actors.sources.envs.protocol import Steps, View
 from raybow.actors.sources.envs.reading import ActionSpaceWatch, StepsBuilder, like, masks_of, raw_step
-from raybow.actors.sources.envs.wrappers import is_a
+from raybow.actors.sources.envs.wrappers import is_a, owns_its_loop
 from raybow.common.errors import UsageError
 from raybow.common.measures import EpisodeInfo, add_numbers
 from raybow.common.specs.env_spec import EnvSpec
@@ -53,6 +53,7 @@ class EnvList:
                 if self._envs[row] is None:
                     builder.build(row)
         self._masks = [masks_of(env, spec, builder.ignore) for env in self._envs]
+        self._lanes.deciding &= not owns_its_loop(self._envs[0])  # Its episode cannot move to another thread.
         self._has_info = is_a(self._envs[0], "GymnasiumEnv")
         self._steps = StepsBuilder(spec, self.size)
         self._decode: Callable[[Any], Any] = spec.actions.decode
@@ -127,6 +128,8 @@ class EnvList:
                     if info:
                         add_numbers(self._sums[row], info)
                 self._ended[row] = self._steps.write_step(row, time_step, self._masks[row])
+                if self.spec.elapsed:
+                    self._steps.write_time(row, self._envs[row])
                 self._episode_steps[row] += 1
         except Exception as error:
             self._errors[row] = describe(error)

@@ -10,6 +10,7 @@ from dm_env import specs
 from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.play import RandomPlay, differences
 from raybow.actors.sources.envs.protocol import Steps
+from raybow.actors.sources.envs.wrappers import is_a
 from raybow.common import ragged
 from raybow.common.specs import nests
 from raybow.common.specs.env_spec import EnvSpec
@@ -47,6 +48,7 @@ class _Record:
         self.faults: dict[str, str] = {}
         """The first message of each kind, so that a fault of every step is told once."""
         with RandomPlay(maker, seed) as self.play:
+            steps *= not is_a(self.play.env, "Listening")
             play, deadline = self.play, time.monotonic() + seconds
             self._observation_spec, self._reward_spec = play.env.observation_spec(), play.env.reward_spec()
             self._running = np.zeros((2, play.simulator.size))  # each stream's length and return

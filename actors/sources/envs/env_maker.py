@@ -43,6 +43,10 @@ class EnvMaker:
     """The value of `env.mask`."""
     points_at: str = "auto"
     """The value of `env.points_at`."""
+    elapsed: str | None = None
+    """The value of `env.elapsed`."""
+    agents: tuple[str, ...] | None = None
+    """Those of a simulator that owns its loop, once they are known. A lone agent has no name."""
     streams: int | None = None
     """The size of the vector that the factory returns, once it is known to return one."""
     waits: bool = False
@@ -138,4 +142,4 @@ class EnvMaker:
 
     def _call(self, factory: Any, seed: int, offered: Mapping[str, Any]) -> Any:
         self._settle()
-        return call_factory(factory, self.name, self.kwargs, seed, offered)
+        return call_factory(factory, self.name, self.kwargs, seed, offered, self.agents)

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import dm_env
@@ -14,7 +14,12 @@ from raybow.common.utils.user_code import did_you_mean
 
 
 def call_factory(
-    factory: Any, name: str, kwargs: Mapping[str, Any], seed: int, if_taken: Mapping[str, Any] | None = None
+    factory: Any,
+    name: str,
+    kwargs: Mapping[str, Any],
+    seed: int,
+    if_taken: Mapping[str, Any] | None = None,
+    agents: Sequence[str] | None = None,
 ) -> Any:
     """Passes `seed` too if the factory has a parameter of that name."""
     if inspect.ismodule(factory):  # PettingZoo's have a function for each of its APIs.
@@ -34,7 +39,19 @@ def call_factory(
         made = factory(**arguments)
     except (Exception, SystemExit) as error:
         raise UsageError(f"Making the environment {name} failed:\n{describe(error)}") from None
+    if is_a(made, "OwnLoop") and (agents := made.agents or (_met(made, name) if agents is None else agents)):
+        from raybow.actors.sources.games.asking import AskingGame, as_they_ask
+        from raybow.actors.sources.games.seated import SeatedGame
+
+        return SeatedGame(AskingGame(made, agents), seed, as_they_ask)
     return adapt(made, name, seed)
+
+
+def _met(loop: Any, name: str) -> Sequence[Any]:
+    try:
+        return loop.meet_agents()
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"Playing the environment {name} failed:\n{describe(error)}") from None
 
 
 def adapt(made: Any, name: str, seed: int) -> Any:
@@ -63,7 +80,7 @@ def adapt(made: Any, name: str, seed: int) -> Any:
     got = "None" if made is None else f"an object of type {type(made).__name__}"
     raise UsageError(
         f"{name} returned {got}. It must return one dm_env.Environment, gymnasium.Env, "
-        "gymnasium.vector.VectorEnv or PettingZoo environment."
+        "gymnasium.vector.VectorEnv or PettingZoo environment, or come from raybow.from_loop or listen."
     )
 
 

@@ -18,9 +18,9 @@ from raybow.actors.sources.envs.faults import close_quietly, closed_on_error, de
 from raybow.actors.sources.envs.make import as_simulator
 from raybow.actors.sources.envs.mask_search import MaskSearch, hidden_mask
 from raybow.actors.sources.envs.protocol import Simulator, Steps
-from raybow.actors.sources.envs.reading import changed_actions, empty_mask, read_spec
+from raybow.actors.sources.envs.reading import ELAPSED, changed_actions, empty_mask, read_spec
 from raybow.actors.sources.envs.row_search import RowFindings, RowSearch
-from raybow.actors.sources.envs.wrappers import layers
+from raybow.actors.sources.envs.wrappers import is_a, layers, owns_its_loop
 from raybow.actors.sources.games.watch import GameWatch
 from raybow.common import ragged
 from raybow.common.compression import Compressed
@@ -65,7 +65,7 @@ class RandomPlay:
             ]
         self._generators_at_start = pickle.dumps((self._generators, self._module_generators))
         with closed_on_error(self):
-            self.declared = read_spec(self.env, maker.ignore, MASK if maker.mask == "auto" else maker.mask)
+            self.declared = self._read_spec(MASK if maker.mask == "auto" else maker.mask)
             self.simulator = self._open(None)
         self.steps: Steps | None = None
         self.fault: str | None = None
@@ -84,6 +84,8 @@ class RandomPlay:
         """In steps. Episodes that have not ended count too."""
         self.ends: list[int | None] = []
         """The length of each episode that has truly ended, and `None` for each that a limit has ended."""
+        self.times: list[float] = []
+        """The elapsed times of the steps that gave one."""
         self.paid_early = False
         """Whether a step paid that did not end its episode."""
         self.step_seconds: list[float] = []
@@ -232,9 +234,13 @@ class RandomPlay:
             name = self.mask_search.clear_mask() or name
         if name in (MASK, NO_ENTRY):
             return False
-        self.declared = read_spec(self.env, self._maker.ignore, name)
+        self.declared = self._read_spec(name)
         self.simulator, self.steps = self._open(None), None
         return True
+
+    def _read_spec(self, mask: str) -> EnvSpec:
+        elapsed = ELAPSED if owns_its_loop(self.env) or is_a(self.env, "Listening") else self._maker.elapsed
+        return read_spec(self.env, self._maker.ignore, mask).model_copy(update={"elapsed": elapsed})
 
     def _own_masks(self, seat: int) -> MaskFormat:
         game = self.declared.game
@@ -254,6 +260,8 @@ class RandomPlay:
         self.longest_episode = max(self.longest_episode, int(self._lengths.max()))
         self.ends += [None if steps.discount[i] else int(self._lengths[i]) for i in steps.ended.nonzero()[0]]
         self._lengths[steps.first] = 0
+        if steps.elapsed is not None:
+            self.times += steps.elapsed[~np.isnan(steps.elapsed)].tolist()
         self.paid_early |= bool(steps.reward[~steps.ended].any())
         for entry in self.declared.inputs:
             dtype, values = (

@@ -26,6 +26,12 @@ class Steps(NamedTuple):
     discount: np.ndarray  # float32 [N]; 0 at a true end, and not at a time limit
     observation: Observations  # [N, *entry.shape], single frames
     final: Observations | None = None  # [rows that are LAST, *entry.shape]
+    elapsed: np.ndarray | None = None  # float32 [N], if the spec has such times; NaN where there was none
+
+    @property
+    def known(self) -> np.ndarray | bool:
+        """False where a time limit came and nothing says how long the step took, or where it led."""
+        return True if self.elapsed is None else ~(np.isnan(self.elapsed) & self.ended & (self.discount > 0))
 
     @property
     def moved(self) -> np.ndarray:

@@ -31,6 +31,8 @@ LATE_MASK = (
     "An action mask came, though the first steps had none. Give one from the reset on, or set "
     "env.ignore=action_mask."
 )
+ELAPSED = "elapsed"
+"""The key of `info` under which `decide` and `POST /act` pass their time on."""
 _STEPS_BETWEEN_LOOKS = 53
 
 
@@ -52,7 +54,7 @@ def read_spec(env: Any, ignore: Collection[str] = (), mask: str = MASK) -> EnvSp
     for name, spec in scalars.items():
         if not isinstance(spec, specs.Array) or math.prod(spec.shape) != 1 or spec.dtype.kind not in "biuf":
             raise UsageError(f"The {name} must be one number, but its spec is {spec}. Combine it into one.")
-    if not is_a(env, "SeatedGame"):
+    if not is_a(env, "SeatedGame", "Listening") or env.game is None:
         return EnvSpec.from_dm_env(observation, action, ignore, mask)
     # A game gives a mask of another name apart from the observation.
     spec = EnvSpec.from_dm_env(observation, action, ignore, MASK if mask == MASK else NO_ENTRY)
@@ -93,6 +95,7 @@ class StepsBuilder:
         size = self._size
         # Lists, since writing one element of an array costs several times as much.
         self._types, self._rewards, self._discounts = [MID] * size, [0.0] * size, [1.0] * size
+        self._elapsed = [math.nan] * size
         self.arrays = {name: np.zeros(shape, dtype) for name, shape, dtype in self._blanks}
         for entry in self._ragged:
             self.arrays[entry.name] = entry.blank(size)
@@ -133,6 +136,11 @@ class StepsBuilder:
             self.write_observation(row, observation, masks, over=bool(last))
         return bool(last)
 
+    def write_time(self, row: int, env: Any) -> None:
+        """After a step, if the spec has `elapsed`."""
+        info = env.turn.info if self._spec.game else getattr(env, "info", None)
+        self._elapsed[row] = to_float(nests.lookup(info, self._spec.elapsed or ""), "elapsed time", math.nan)
+
     def write_observation(self, row: int, observation: Any, masks: Masks, *, over: bool = False) -> None:
         for entry, name, path, shape, dtype in self._layout:
             value = entry.find(observation) if path else observation
@@ -153,7 +161,8 @@ class StepsBuilder:
         """The steps, and what is wrong with each row that must not be learnt from."""
         with np.errstate(over="ignore"):
             rewards, discounts = np.array([self._rewards, self._discounts], np.float32)
-        steps = Steps(np.array(self._types, np.int8), rewards, discounts, self.arrays)
+            elapsed = np.array(self._elapsed, np.float32) if self._spec.elapsed else None
+        steps = Steps(np.array(self._types, np.int8), rewards, discounts, self.arrays, None, elapsed)
         return steps, self._inspector.problems(steps)
 
 
@@ -179,6 +188,10 @@ class Inspector:
                 problems.setdefault(row, self._empty_mask)
         if self._rows:
             problems = self._rows.problems(steps.observation, steps.first | ~steps.ended) | problems
+        for row in (
+            () if steps.elapsed is None else ((steps.elapsed < 0) | np.isinf(steps.elapsed)).nonzero()[0]
+        ):
+            problems.setdefault(int(row), "The elapsed time of a step must be finite, and 0 or more.")
         if not (sound := np.isfinite(steps.reward) & (steps.discount >= 0) & (steps.discount <= 1)).all():
             for row in np.flatnonzero(~sound).tolist():
                 problems.setdefault(row, _bad_numbers(steps.reward[row], steps.discount[row]))

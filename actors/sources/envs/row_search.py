@@ -126,6 +126,18 @@ class RowSearch:
             {name: float(x.mean()) for name, x in counts.items() if self._spec.entry(name).ragged},
         )
 
+    def as_declared(self) -> RowFindings:
+        """Without any play, so with no evidence. Values beyond the rows are taken to come last."""
+        candidates = []
+        for entries, part in [
+            *self._tables,
+            *((x.entries, part) for x in self._spec.sets for part in self._parts),
+        ]:
+            rows, values = self._spec.entry(entries[0]).shape[0], self._spec.actions.sizes[part]
+            pointer = Pointer(at="", last=1 if rows < 0 else values - rows)
+            candidates.append(Candidate(entries, part, pointer, 0.0, max(0, rows), True, 0.0))
+        return RowFindings(tuple(candidates))
+
     def _table_of(self, rows: int) -> tuple[str, ...]:
         """The entries with so many rows, if they have two columns or more."""
         mask = self._spec.mask_entry.path if self._spec.masked else None

@@ -17,7 +17,7 @@ class SingleSimulator:
     size = 1
 
     def __init__(self, env: dm_env.Environment, spec: EnvSpec) -> None:
-        self._env, self._actions = env, spec.actions
+        self._env, self._actions, self._timed = env, spec.actions, bool(spec.elapsed)
         self._masks = masks_of(env, spec)
         self._steps = StepsBuilder(spec, 1)
         self.mask_format = self._steps.mask_format
@@ -36,6 +36,8 @@ class SingleSimulator:
         else:
             self._latest = self._env.step(self._actions.decode(actions[0]))
             self._ended = self._steps.write_step(0, self._latest, self._masks)
+            if self._timed:
+                self._steps.write_time(0, self._env)
         steps, problems = self._steps.finish()
         if problems:
             raise UsageError(problems[0])

@@ -107,7 +107,8 @@ def _joined(parts: list[Steps]) -> Steps:
     frames = {
         name: np.concatenate([part.observation[name] for part in parts]) for name in parts[0].observation
     }
-    return Steps(step_type, reward, discount, frames)
+    times = [part.elapsed for part in parts if part.elapsed is not None]
+    return Steps(step_type, reward, discount, frames, None, np.concatenate(times) if times else None)
 
 
 def _serve(parent: Connection) -> None:

@@ -16,7 +16,7 @@ from raybow.actors.sources.envs.fingerprint import Fingerprint, take_fingerprint
 from raybow.actors.sources.envs.play import RandomPlay, differences
 from raybow.actors.sources.envs.reading import any_masks
 from raybow.actors.sources.envs.row_search import RowFindings
-from raybow.actors.sources.envs.wrappers import layers, statistics
+from raybow.actors.sources.envs.wrappers import is_a, layers, owns_its_loop, statistics
 from raybow.actors.sources.games.watch import GameTraits
 from raybow.common.errors import UsageError
 from raybow.common.networks.architecture import natural_torso
@@ -77,6 +77,10 @@ class Survey:
     fingerprint: Fingerprint
     game: GameTraits | None = None
     rows: RowFindings = dataclasses.field(default_factory=RowFindings)
+    mean_elapsed: float | None = None
+    """The time of a step, if the spec has such times."""
+    calls_in_at: str | None = None
+    """Where simulators call in, if they do. Then nothing has been played."""
     sharing: str | None = None
     """How instances in one process disturb each other, if they do."""
     sharing_tested: bool = False
@@ -111,6 +115,9 @@ def survey(
     """
     started = time.monotonic()
     with RandomPlay(maker, _SEED, own_generators=True) as alone:
+        if is_a(alone.env, "Listening"):
+            yield _as_declared(maker, alone)
+            return
         if alone.advance() is None:
             raise UsageError(f"Resetting the environment {maker.name} failed:\n{alone.fault}")
         before = statistics(alone.env)
@@ -139,6 +146,10 @@ def survey(
             raise UsageError(
                 f"After {len(alone.trace) - 1} steps of the environment {maker.name}:\n{alone.fault}"
             )
+        if maker.elapsed and not (alone.times or owns_its_loop(alone.env)) and alone.steps_played:
+            raise UsageError(
+                f"env.elapsed is {maker.elapsed!r}, but no step's info has a number under that key."
+            )
         del alone.trace[compared:]
         found = _findings(maker, alone, before, planned)
         found = dataclasses.replace(found, rows=alone.row_findings() if game else RowFindings())
@@ -155,6 +166,22 @@ def survey(
                 yield found
                 found = _with_a_crowd(maker, found, crowd)
         yield dataclasses.replace(found, complete=True)
+
+
+def _as_declared(maker: EnvMaker, play: RandomPlay) -> Survey:
+    spec, found = play.declared, _findings(maker, play, {}, _STEPS)
+    if not (spec.masked or MASK in maker.ignore or all(spec.actions.with_bins(None).continuous)):
+        spec = spec.with_mask_apart(None).model_copy(update={"mask_optional": True})
+    return dataclasses.replace(
+        found,
+        spec=spec,
+        game=found.game and found.game._replace(kind="team", is_guessed=False, sides=()),
+        rows=play.row_search.as_declared(),
+        mean_elapsed=play.env.usual_elapsed,
+        calls_in_at=str(play.env.address),
+        sharing_tested=True,
+        complete=True,
+    )
 
 
 def _with_a_crowd(maker: EnvMaker, found: Survey, crowd: int) -> Survey:
@@ -206,7 +233,8 @@ def _findings(maker: EnvMaker, play: RandomPlay, statistics_before: dict[str, by
         picklable=play.picklable,
         shares_generators=play.shares_generators,
         notes=play.mask_notes(),
-        shrinkage={name: fmean(shares) for name, shares in play.shrinkage.items()},
+        shrinkage={name: fmean(shares) for name, shares in play.shrinkage.items() if shares},
+        mean_elapsed=fmean(play.times) if play.times else None,
         fingerprint=take_fingerprint(maker, play.trace),
         game=play.watch.traits() if play.watch else None,
     )

@@ -17,6 +17,7 @@ from raybow.actors.sources.envs.reading import (
     StepsBuilder,
     final_mask,
     like,
+    to_float,
 )
 from raybow.actors.sources.envs.spaces import to_spec
 from raybow.actors.sources.envs.vector_infos import FINAL_KEYS, VectorInfos, is_marker, of_stream
@@ -115,7 +116,17 @@ class VectorSimulator:
             for name, array in observation.items():
                 array[ended] = fresh[name][ended]
         step_type = np.where(first, FIRST, np.where(ended, LAST, MID)).astype(np.int8)
-        return self._inspected(Steps(step_type, rewards, np.float32(1) - terminated, observation, final))
+        steps = Steps(step_type, rewards, np.float32(1) - terminated, observation, final)
+        return self._inspected(
+            steps._replace(elapsed=self._times(info, ended)) if self._spec.elapsed else steps
+        )
+
+    def _times(self, info: Mapping[str, Any], ended: np.ndarray) -> np.ndarray:
+        def of(row: int) -> float:
+            own = of_stream(info.get("final_info", info) if ended[row] else info, row, self.size)
+            return to_float(nests.lookup(own, self._spec.elapsed or ""), "elapsed time", np.nan)
+
+        return np.array(list(map(of, range(self.size))), np.float32)
 
     def view(self, row: int) -> View:
         before = self._before_a_partial_reset

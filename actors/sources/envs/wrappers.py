@@ -31,6 +31,14 @@ def is_a(thing: Any, *class_names: str) -> bool:
     return any(base.__name__ in class_names for base in type(thing).__mro__)
 
 
+def owns_its_loop(env: Any) -> bool:
+    """Whether it comes from `from_loop`."""
+    return any(
+        is_a(x, "OwnLoop") or is_a(getattr(x, "__dict__", {}).get("env"), "AskingGame")
+        for x in all_layers(env)
+    )
+
+
 def find_masks(env: Any) -> Callable[[], Any] | None:
     """The outermost `action_masks`. An environment that holds one with other actions is no wrapper of it."""
     outer = env

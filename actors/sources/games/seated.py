@@ -1,7 +1,7 @@
 """Shows a PettingZoo environment as a dm_env environment, whose time steps are the turns of its seats."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import dm_env
@@ -23,10 +23,11 @@ class SeatedGame(dm_env.Environment):
     A seat that is out has one more turn, whose action is ignored. The last of those is LAST.
     """
 
-    def __init__(self, env: Any, seed: int) -> None:
+    def __init__(self, env: Any, seed: int, episode: Callable[..., Episode] | None = None) -> None:
+        """`episode` reads a game that is not PettingZoo's."""
         self.env = env
-        parallel = is_a(env, "ParallelEnv") or not hasattr(env, "last")
-        self._episode = all_at_once if parallel else in_turn
+        parallel = not episode and (is_a(env, "ParallelEnv") or not hasattr(env, "last"))
+        self._episode = episode or (all_at_once if parallel else in_turn)
         in_rounds = parallel or bool(getattr(env, "metadata", {}).get("is_parallelizable"))
         self.game, self._observation_spec, self._action_spec, own = declared(env, simultaneous=in_rounds)
         leaves = tree.flatten_with_path(self._observation_spec)

@@ -22,11 +22,12 @@ class Seats(Lockstep):
     in_lockstep = False
 
     def __init__(self, envs: EnvList, config: Config) -> None:
-        super().__init__(envs)
+        super().__init__(envs, config.agent.discount)
         self._games: list[SeatedGame] = envs.members
         self._seating = envs.spec.seating()
         self._game = game = self._seating.game
         self.seats, self.sides = len(game.seats), game.sides(config.game.kind, config.game.sides)
+        self.streams = self.size * self.seats
         self.takes_turns = not game.simultaneous and config.game.kind != "minimax"
         self._has_moved = np.zeros((self.size, self.seats), bool)
 
@@ -69,7 +70,8 @@ class MinimaxSeats(Seats):
         reward, discount = np.zeros((2, self.size), np.float32)
         for row in np.flatnonzero(moved).tolist():
             turn, mover = self._games[row].turn, self._movers[row]
-            assert turn.paid is not None
+            if turn.paid is None or self.envs.spec.elapsed:
+                raise RunError("game.kind=minimax does not go with elapsed times. Set game.kind=rivals.")
             if turn.paid.any() and not is_zero_sum(turn.paid):
                 raise RunError(
                     f"A move paid {turn.paid.tolist()}, which does not sum to 0, as game.kind=minimax "

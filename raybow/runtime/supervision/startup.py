@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from raybow.actors.inference.protocol import Endpoint, InferenceRole
-from raybow.actors.protocol import ActorRole
+from raybow.actors.protocol import ActorRole, EvaluatorRole
 from raybow.common.config import MOST_ACTORS, Config
 from raybow.common.errors import RunError, UsageError
 from raybow.common.messages import SharedWeights
@@ -116,6 +116,7 @@ class Startup:
         else:
             self._flow.evaluations.evaluator_ready()
             self._ready(worker)
+            self._connect_evaluator()
 
     def _shard_ready(self, shard: Worker[ShardRole], stats: ShardStats) -> None:
         shard.facts |= stats._replace(short_of_memory=False)._asdict()  # The next poll warns.
@@ -150,6 +151,13 @@ class Startup:
         self._ready(actor)
         self.supervisor.call(actor, ActorRole.connect, self._shards())
         self._flow.actor_ready(actor.id.number, chunks)
+        if not actor.id.number:
+            self._connect_evaluator()
+
+    def _connect_evaluator(self) -> None:
+        evaluator, actor = self.supervisor.evaluator, self.supervisor.actors.get(0)
+        if self._config.env.calls_in and evaluator.ready and actor and actor.ready:
+            self.supervisor.call(evaluator, EvaluatorRole.connect, actor.remote)
 
     def _ready(self, worker: Worker[Any]) -> None:
         worker.ready = True

@@ -13,10 +13,10 @@ from dm_env import specs
 from raybow.actors.rpc.client import connect
 from raybow.actors.rpc.served import ServedEnvs
 from raybow.actors.rpc.server import start_server
-from raybow.common.specs.nests import VariableArray
 from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.common.errors import RunError, UsageError
 from raybow.common.specs.env_spec import EnvSpec
+from raybow.common.specs.nests import VariableArray
 from toolbox import batch_of, probe
 
 SCALAR = specs.Array((), np.float32)
