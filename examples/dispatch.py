@@ -32,24 +32,29 @@ class Dispatch(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        self.to_come, self.orders = 3 * self.room, np.zeros((0, 3), np.float32)
-        self._arrive(self.room // 2)
-        return self.orders.copy(), {}
+        self.to_come = self.np_random.uniform([1, 0, 1], [9, 4 * self.room, 5], (3 * self.room, 3))
+        self.to_come[:, SLACK] += self.to_come[:, DURATION]  # the minutes until the deadline
+        pauses = self.np_random.exponential(MEAN_DURATION / 1.1, 3 * self.room)
+        self.arrivals = np.cumsum(pauses * (np.arange(3 * self.room) >= self.room // 2))
+        self.orders = np.zeros((0, 3), np.float32)
+        return self._after(0.0), {}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
         minutes = self.orders[action, DURATION]
-        late = np.clip(minutes - self.orders[:, SLACK], 0, minutes)
-        cost = float(late @ self.orders[:, PRICE])
-        self.orders[:, SLACK] -= minutes
+        cost = float(np.clip(minutes - self.orders[:, SLACK], 0, minutes) @ self.orders[:, PRICE])
         self.orders = np.delete(self.orders, action, axis=0)
-        self._arrive(max(self.np_random.poisson(1.1 * minutes / MEAN_DURATION), 0 if len(self.orders) else 1))
-        return self.orders.copy(), -cost, not len(self.orders), False, {}
+        return self._after(minutes), -cost, not len(self.orders), False, {}
 
-    def _arrive(self, count: int) -> None:
-        count = min(count, self.to_come, self.room - len(self.orders))
-        new = self.np_random.uniform([1, 0, 1], [9, 4 * self.room, 5], (count, 3))
-        new[:, SLACK] += new[:, DURATION]  # the minutes until the deadline
-        self.orders, self.to_come = np.concatenate([self.orders, new], dtype=np.float32), self.to_come - count
+    def _after(self, minutes: float) -> np.ndarray:
+        """Orders that find no room wait outside, at no cost. An idle machine waits for the next."""
+        self.orders[:, SLACK] -= minutes
+        self.arrivals -= (
+            minutes if len(self.orders) or not len(self.arrivals) else max(minutes, self.arrivals[0])
+        )
+        count = min(np.count_nonzero(self.arrivals <= 0), self.room - len(self.orders))
+        self.orders = np.concatenate([self.orders, self.to_come[:count]], dtype=np.float32)
+        self.to_come, self.arrivals = self.to_come[count:], self.arrivals[count:]
+        return self.orders.copy()
 
 
 def earliest_deadline(orders: np.ndarray) -> int:
