@@ -13,7 +13,13 @@ IMAGE_LAYERS = {
     "pixels on a GPU": presets.PIXELS_ON_A_GPU,
 }
 _BASES = {"apex": "atari", "r2d2": "apex", "btr": "atari"}
-VECTOR_LAYERS = {"any": presets.VECTORS, "values per part": presets.PARTS, "continuous parts": presets.RANGES}
+VECTOR_LAYERS = {
+    "any": presets.VECTORS,
+    "values per part": presets.PARTS,
+    "continuous parts": presets.RANGES,
+    "sets": presets.SETS,
+    "simulators that call in": presets.CALLERS,
+}
 GAME_LAYERS = {
     "any": presets.GAMES,
     "moves at once": presets.SIMULTANEOUS,

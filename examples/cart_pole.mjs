@@ -12,7 +12,7 @@ async function ask(request) {
 }
 
 for (let played = 0; played < episodes; played++) {
-  const episode = crypto.randomUUID();
+  const episode = `${process.pid} ${Math.random()}`;
   let [x, speed, angle, spin] = [0, 0, 0, 0].map(() => (Math.random() - 0.5) / 10);
   for (let step = 0; ; step++) {
     const terminated = Math.abs(x) > 2.4 || Math.abs(angle) > 0.2095, truncated = step === 500;

@@ -81,9 +81,8 @@ def as_arrays(value: Any) -> Any:
             return arrays
         from gymnasium.spaces import GraphInstance
 
-        return GraphInstance(
-            *(None if value.get(key) is None else arrays[key] for key in GraphInstance._fields)
-        )
+        parts: list[Any] = [None if value.get(key) is None else arrays[key] for key in GraphInstance._fields]
+        return GraphInstance(*parts)
     if not isinstance(value, list):
         return np.nan if value is None else value
     with contextlib.suppress(ValueError):  # Its elements differ in length.

@@ -108,11 +108,11 @@ class Server:
 
     @web.middleware
     async def _guard(
-        self, call: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
+        self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
     ) -> web.StreamResponse:
         try:
-            self._require_trust(call)
-            return await handler(call)
+            self._require_trust(request)
+            return await handler(request)
         except web.HTTPRequestEntityTooLarge:
             return _error(413, f"A request may have {MOST_BODY_BYTES:,} bytes at most.")
         except Refusal as refusal:

@@ -68,7 +68,8 @@ class Switchboard:
     ) -> None:
         self.spec, self._source, self._reader = spec, source, Reader(spec, 1, exact=True)
         self._evaluated, self._baseline = evaluated, baseline
-        self._behaviour, self._adder = training or (evaluated, None)
+        self._behaviour: Policy = training[0] if training else evaluated
+        self._adder = training[1] if training else None
         self._lines: Lines[_Stream] = Lines(MOST_STREAMS, self._drop)
         self._episodes: dict[str, _Episode] = {}
         self._free = list(range(MOST_STREAMS))

@@ -14,7 +14,7 @@ def timed(steps: Steps, discount: float) -> Steps:
     times = np.nan_to_num(steps.elapsed.astype(float), nan=1.0)
     factors = discount ** (times - 1) if discount else 1.0
     # A discount that has shrunk to 0 must still tell a time limit from a true end.
-    return steps._replace(discount=np.float32(steps.discount * np.maximum(factors, 1e-30)))
+    return steps._replace(discount=(steps.discount * np.maximum(factors, 1e-30)).astype(np.float32))
 
 
 class Lockstep:

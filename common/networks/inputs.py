@@ -10,6 +10,7 @@ from raybow.common.networks.scalers import FirstStandardiser, Fixed, Levels, Sca
 from raybow.common.specs.env_spec import Entry
 
 _LEAST_IMAGES_TO_ADAPT_TO = 8
+_SLOPE_BEYOND = 0.05
 _NOTHING_SEEN = [[1e300], [-1e300]]
 _USUAL_DEVIATIONS = [[-4.0], [4.0]]
 
@@ -22,9 +23,17 @@ class Input:
     """
 
     def __init__(
-        self, entry: Entry, frame_stack: int, *, spatial: bool, revision: int, categories: int
+        self,
+        entry: Entry,
+        frame_stack: int,
+        *,
+        spatial: bool,
+        revision: int,
+        categories: int,
+        held: bool = False,
     ) -> None:
-        self._entry, self._revision = entry, revision
+        """If `held`, values beyond the range seen keep their order, but stay close to its ends."""
+        self._entry, self._revision, self._held = entry, revision, held
         self._image = as_image(entry) if spatial else None
         self._axes = list(range(2 + len(entry.shape)))  # in the order that puts the channels last
         self._grid: list[int] = []
@@ -43,6 +52,11 @@ class Input:
     def __call__(self, frames: tf.Tensor) -> tf.Tensor:
         # Floats are transposed three times as fast as bytes.
         x = self.scaler(self._arrange(tf.cast(frames, self.scaler.dtype)))
+        if self._held and "range" in self.variables:
+            ends = tf.cast(tf.clip_by_value(self.variables["range"], -1e30, 1e30), self.scaler.dtype)
+            low, high = tf.unstack(self.scaler(ends))
+            within = tf.minimum(tf.maximum(x, tf.minimum(low, high)), tf.maximum(low, high))
+            x = within + _SLOPE_BEYOND * (x - within)
         if self._categories and self._entry.bounds:
             numbers = self._arrange(tf.cast(frames, tf.int64)) - self._entry.bounds[0]
             one_hot = tf.one_hot(numbers, self._categories)

@@ -1,7 +1,7 @@
 """The network: input scaling, a torso, noisy dense layers, and a readout of the actions' values."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -61,6 +61,7 @@ class Network:
                 spatial=architecture.torso_of(entry) != "mlp",
                 revision=architecture.revision,
                 categories=packing.categories[entry.name],
+                held=bool(spec.sets),  # Larger sets come with larger numbers.
             )
             for entry in plain
         }
@@ -200,7 +201,7 @@ class Network:
         actions = tf.reshape(history.previous_action, [-1, *self.architecture.spec.actions.shape])
         return tf.concat([self.readout.encode(tf.maximum(actions, 0)) * (1 - first), first], axis=1)
 
-    def output_shape(self, frames: Stacks) -> list[Any]:
+    def output_shape(self, frames: Mapping[str, tf.Tensor]) -> list[Any]:
         """Of one row of outputs, for `[F, ...]` frames."""
         return self.readout.shape_for(tf.shape(frames[self.pointed.name])[1] if self.pointed else None)
 

@@ -58,7 +58,7 @@ class Packing:
             for name, group in self.members.items()
         }
 
-    def pack_padded(self, arrays: Mapping[str, np.ndarray], *batch: int) -> dict[str, Any]:
+    def pack_padded(self, arrays: Mapping[str, Any], *batch: int) -> dict[str, Any]:
         """With the sets, as the network takes them. A mask has one row for each frame."""
         packed = self.pack(arrays, *batch)
         frames = {

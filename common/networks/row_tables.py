@@ -34,7 +34,7 @@ class Table:
         raise NotImplementedError
 
     def _packed(self, table: np.ndarray, counts: np.ndarray) -> Compressed:
-        return Compressed(table.reshape(-1).view(np.uint8), np.int32(counts * self.entry.nbytes))
+        return Compressed(table.reshape(-1).view(np.uint8), counts.astype(np.int32) * self.entry.nbytes)
 
     def _begun(self, arrays: Mapping[str, np.ndarray], counts: np.ndarray) -> np.ndarray:
         """The table with each row's kind and entries."""
@@ -100,7 +100,7 @@ class RowTable(Table):
         there, numbers = np.pad(there, (0, len(plain))), table[:, 1].astype(int)
         columns = self.choices.columns(np.minimum(numbers, values - 1), values)
         legal = mask[frames[:, None, None], columns].all(axis=2)
-        legal |= (~mask.any(axis=1)[frames] & (there | (table[:, 0] != ROW)))[:, None]
+        legal |= ((mask.sum(axis=1) == 0)[frames] & (there | (table[:, 0] != ROW)))[:, None]
         table[:, 2 : self.leading] = legal = legal & (numbers < values)[:, None]
         return table, frames, there | legal.any(axis=1)
 

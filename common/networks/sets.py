@@ -34,7 +34,9 @@ class _Columns:
     def __init__(self, table: Table, revision: int) -> None:
         self._table = table
         self.inputs = {
-            e.name: Input(e.row, 1, spatial=False, revision=revision, categories=categories_of(e.row))
+            e.name: Input(
+                e.row, 1, spatial=False, revision=revision, categories=categories_of(e.row), held=True
+            )
             for e in table.members
         }
         self._sizes = [entry.row.size for entry in table.members]

@@ -1,6 +1,7 @@
 """The entries of an observation, and together with the actions the spec of an environment."""
 
 import math
+import operator
 from collections.abc import Collection
 from typing import Any, Self
 
@@ -131,7 +132,7 @@ class Entry(BaseModel):
     def read_rows(self, value: Any) -> np.ndarray:
         """A ragged entry's value, in an array of its own."""
         most = MOST_EDGES if self.name.endswith(_LINKS) or _EDGES in self.name.split(".") else MOST_ROWS
-        if value is None or not (count := len(value) if np.iterable(value) else 1):
+        if value is None or not (count := operator.length_hint(value, 1)):
             return np.zeros((0, *self.shape[1:]), self.dtype)
         if count > most:
             raise BadRows(f"Observation entry {self.name!r} has {count:,} rows, and raybow takes {most:,}.")

@@ -104,13 +104,16 @@ class Choices:
         self._others = int(covered.prod() if self._joint else covered.sum() - 1)
         if self._joint:
             steps, self._start = strides(covered.tolist()), 0
-            self._step = np.int32([steps[place]])
-            self._base = np.int32(taken[:, place:] @ steps[place:])[:, None]
-            self._per_value = np.int32(taken[:, :place] @ steps[:place])[:, None]
+            self._step = steps[place, None].astype(np.int32)
+            self._base = (taken[:, place:] @ steps[place:, None]).astype(np.int32)
+            self._per_value = (taken[:, :place] @ steps[:place, None]).astype(np.int32)
         else:
-            later, self._start = np.int32(np.arange(len(covered)) > place), int(covered[:place].sum())
-            self._step = np.int32(np.arange(len(covered)) == place)
-            self._base, self._per_value = np.int32(taken + covered.cumsum() - covered - later), later
+            later, self._start = (
+                (np.arange(len(covered)) > place).astype(np.int32),
+                int(covered[:place].sum()),
+            )
+            self._step = (np.arange(len(covered)) == place).astype(np.int32)
+            self._base, self._per_value = (taken + covered.cumsum() - covered - later).astype(np.int32), later
 
     def values(self, width: Any) -> Any:
         """How many the pointing part has, under a mask of this width."""

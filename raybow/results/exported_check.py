@@ -67,7 +67,7 @@ def check(model: Model, network: Network) -> float:
 
 def _random_rows(rng: np.random.Generator, spec: EnvSpec) -> dict[str, int]:
     """How many each entry of a set gets."""
-    rows = {}
+    rows: dict[str, int] = {}
     for each in spec.sets:
         most = _MOST_ROWS
         if each == spec.pointed and spec.pointer and spec.actions.pointer is not None:

@@ -117,7 +117,7 @@ class PolicyDesk:
     def _decide(self, tickets: list[_Ticket]) -> list[Answer]:
         size = min(size for size in self._policies if size >= len(tickets))
         padded = tickets + tickets[:1] * (size - len(tickets))
-        before = [line and line.held.state for _, line in padded]
+        before = [line.held.state if line else None for _, line in padded]
         each = [asked.stacks_after(state) for (asked, _), state in zip(padded, before, strict=True)]
         decision, state = self._policies[size].decide(
             {name: np.concatenate([stacks[name] for stacks in each]) for name in each[0]},

@@ -4,6 +4,7 @@ import itertools
 import json
 import random
 import re
+import shutil
 import socket
 import subprocess
 import threading
@@ -241,6 +242,7 @@ def test_callers_train_a_policy_that_beats_a_rule_and_that_is_then_served_to_the
         assert [call(port, {"observation": [cue]})[1]["action"] for cue in (0, 1)] == [0, 1]
 
 
+@pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
 def test_the_javascript_client_plays_a_served_run_which_follows_its_best(tmp_path):
     settings = {"agent.head": "scalar", "agent.dueling": False}
     run = untrained_run(tmp_path / "run", "CartPole-v1", settings, favourite=0)

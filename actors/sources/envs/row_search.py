@@ -267,11 +267,8 @@ def _of_part(masks: MaskFormat, part: int, legal: np.ndarray) -> np.ndarray:
     place = masks.parts.tolist().index(part)
     if not masks.joint:
         return legal[:, masks.starts[place] :][:, : masks.sizes[place]]
-    return (
-        np.moveaxis(legal.reshape(-1, *masks.sizes), 1 + place, 1)
-        .reshape(len(legal), masks.sizes[place], -1)
-        .any(2)
-    )
+    others = tuple(1 + axis for axis in range(len(masks.sizes)) if axis != place)
+    return legal.reshape(-1, *masks.sizes).max(axis=others)
 
 
 def _plain_choices(legal: np.ndarray, counts: np.ndarray) -> tuple[int, int]:

@@ -36,7 +36,7 @@ class PointerReadout(Readout):
     ) -> None:
         self._actions, self._choices, self._head = actions, table.choices, head
         self._count, self._places = table.combinations, table.set.places
-        self._own = np.int32(np.arange(len(actions.sizes)) == table.choices.part)
+        self._own = (np.arange(len(actions.sizes)) == table.choices.part).astype(np.int32)
         self.size, self.shape = head.size + width, [None]
         self.features = max(1, self._places) + sum(actions.sizes) - actions.sizes[table.choices.part]
         self._key, self._score = RowDense(rng, width, width), RowDense(rng, width, self._count, gain=0.1)
