@@ -134,6 +134,8 @@ class Baseline(Figure):
     """The policy's return less the baseline's."""
     difference_interval: Interval
     """From the differences episode by episode, so the luck that both had cancels out."""
+    paired: bool = True
+    """False for simulators that call in, which take no seeds."""
 
 
 class Conclusion(NamedTuple):

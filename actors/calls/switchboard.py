@@ -26,6 +26,8 @@ from raybow.common.specs.env_spec import EnvSpec
 _MOST_CHUNKS, _MOST_RETURNS = 64, 4_096
 _TRIAL_LEASE_SECONDS, _TRAINING_LEASE_SECONDS = 3.0, 5.0
 _MOST_AWAITED = 512
+# An episode may have begun before this server did. It is learnt from, but has no return.
+_MOST_BEGUN_AT_ONE = 16
 
 
 @dataclass(eq=False)
@@ -78,7 +80,7 @@ class Switchboard:
         self._trial: deque[_Episode] = deque()
         self._player: Policy = evaluated
         self._trial_until = self._training_until = -math.inf
-        self._begun, self._heard_at = 0, time.monotonic()
+        self._begun, self._begun_at_one, self._heard_at = 0, 0, time.monotonic()
         self.lock = threading.Condition()
         """Other threads hold it around all their calls. It is notified of each new chunk."""
         self.chunks: deque[Chunk] = deque(maxlen=_MOST_CHUNKS)
@@ -175,7 +177,10 @@ class Switchboard:
             if not self._free:  # Some have just ended, and their last steps are still to be stored.
                 raise Refusal(429, f"{MOST_STREAMS} episodes are running, which is the limit.")
             if (name := str(request.episode)) not in self._episodes:
-                self._episodes[name] = self._begin(whole=(request.step or 0) <= 1)
+                self._begun_at_one = (self._begun_at_one + 1) * (request.step == 1)
+                if self._begun_at_one > _MOST_BEGUN_AT_ONE:
+                    raise Refusal(409, "Episode after episode begins with step 1. Count from 0.")
+                self._episodes[name] = self._begin(whole=not request.step)
             return _Stream(heapq.heappop(self._free), self._episodes[name])
 
         line = self._lines.open(request, stream)

@@ -73,11 +73,12 @@ def figure(played: Played, seen: Range) -> Figure:
     )
 
 
-def compared(policys: Sequence[float], played: Played, seen: Range) -> Baseline:
+def compared(policys: Sequence[float], played: Played, seen: Range, *, paired: bool = True) -> Baseline:
     """`played` are the baseline's episodes. If the time ran out, they are fewer than the policy's."""
     policys = policys[: len(played.returns)]
     return Baseline(
         **vars(figure(played, seen)),
         difference=fmean(policys) - fmean(played.returns),
         difference_interval=paired_interval(policys, played.returns, seen),
+        paired=paired,
     )

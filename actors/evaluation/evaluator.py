@@ -118,7 +118,8 @@ class Evaluator:
             with contextlib.suppress(OutOfTime):
                 again, _ = yield from self._score(seed, purpose, exactly(len(played.returns)), None)
                 in_training = conclusion.figure(again, terms.seen_in_training)
-        baseline = conclusion.compared(played.returns, theirs, terms.seen) if theirs else None
+        paired = not self._config.env.calls_in
+        baseline = conclusion.compared(played.returns, theirs, terms.seen, paired=paired) if theirs else None
         return Conclusion(conclusion.figure(played, terms.seen), baseline, in_training)
 
     def _score(

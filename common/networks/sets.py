@@ -132,7 +132,7 @@ class _Encoder:
     def read(self, tables: dict[str, tf.Tensor]) -> tuple[_Set, list[tf.Tensor]]:
         """Also gives a first summary: each column's mean and extremes, and the number of rows."""
         table = tables[self.table.name]
-        there = tf.cast(table[:, :, :1] == ROW, tf.float32)
+        there = tf.cast(tf.equal(table[:, :, :1], ROW), tf.float32)
         columns = self._columns[self.table.name](table)
         if self.table.pointer:
             legal = tf.cast(table[:, :, 2 : self.table.leading], tf.float32)
@@ -151,7 +151,7 @@ class _Encoder:
             x.append(messages(own.codes, own.edges))
         if self._plain and not depth:
             kinds = np.arange(FIRST_PLAIN_CHOICE, FIRST_PLAIN_CHOICE + self._plain, dtype=np.float32)
-            x.append(tf.cast(tf.cast(table[:, :, :1], tf.float32) == kinds, tf.float32))
+            x.append(tf.cast(tf.equal(tf.cast(table[:, :, :1], tf.float32), kinds), tf.float32))
         y = dense(tf.concat(x, axis=2)) + shared.with_noise(None)(context)[:, None]
         if "places" in self.variables and not depth:
             first, known = self.table.pointer.before if self.table.pointer else 0, self.table.set.places

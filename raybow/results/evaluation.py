@@ -196,7 +196,7 @@ def _of_callers(
         except OutOfTime:
             raise RunError("No simulator has called for supervision.stall_seconds.") from None
     figure, seen = conclusion.figure(played, stored.returns_seen), stored.returns_seen
-    baseline = conclusion.compared(played.returns, theirs, seen) if theirs else None
+    baseline = conclusion.compared(played.returns, theirs, seen, paired=False) if theirs else None
     return Score(figure.mean, figure.interval, played.returns, 0, [], None, baseline=baseline)
 
 

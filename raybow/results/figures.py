@@ -50,6 +50,7 @@ def last_words(final: Figure | None) -> Iterator[str]:
     if baseline:
         count = baseline.get("episodes", final["episodes"])
         seeds = "the same seeds" if count == final["episodes"] else f"the first {count:,} of those seeds"
+        seeds = seeds if baseline.get("paired", True) else f"{count:,} other episodes"
         difference = with_interval(baseline["difference"], baseline["difference_interval"])
         theirs = number(baseline["mean"]) + mishaps_of(baseline)
         yield f"{outcome(final)} The baseline earns {theirs} on {seeds}. The difference is {difference}."

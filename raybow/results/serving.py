@@ -69,10 +69,11 @@ class PolicyDesk:
             self._reader.seat_of(request.agent)
             outcome = Answer(action=None) if request.ends else self._read(request)
         if self._remembers and line is None and not request.ends:
-            if (request.step or 0) > 1:
+            if request.step:
                 raise Refusal(
                     409,
-                    f"Episode {request.episode!r} is unknown, or was silent for so long that it was dropped.",
+                    f"Episode {request.episode!r} is unknown. It must begin with step 0, and may have been "
+                    "dropped after a long silence.",
                 )
             line = self._lines.open(request, _Memory)
         if line is not None:

@@ -91,10 +91,12 @@ RANGES: Settings = {
     "actors.chunk_steps": 8,
 }
 
-# An update costs as much as its rows.
+# An update costs as much as its rows. No set comes twice, so a high ratio would learn their luck by heart.
 SETS: Settings = {
+    "steps": 600_000,
     "agent.batch_size": 64,
-    "replay.samples_per_insert": 8.0,
+    "replay.samples_per_insert": 4.0,
+    "actors.envs_per_actor": 32,
 }
 
 # Long returns and frequent target copies propagate rewards quickly.

@@ -98,7 +98,6 @@ def _pointing(spec: EnvSpec, found: RowFindings, config: Config, entities: list[
             first, values = spec.entry(each.entries[0]), sizes[each.part]
             if first.ragged:
                 likely = values >= _VERY_MANY_VALUES or 2 * each.most_rows >= values >= _MANY_ROWS
-                likely |= spec.masked and each.most_rows + each.pointer.plain >= values - 1
             else:
                 is_a_table = len(first.shape) == 2 and each.most_rows >= _MANY_ROWS and not spec.game
                 likely = each.pointer.plain <= 1 and (is_a_table or first in entities)

@@ -159,7 +159,7 @@ class RandomPlay:
         actions, before, masks = None, self.steps, self.simulator.mask_format
         if before is not None:
             safe = self.row_search.safe(before, masks, masked=self._mask_seen)
-            actions = masks.random(self._rng, safe)
+            actions, asked = masks.random(self._rng, safe), not (self.watch and self.env.turn.leaving)
         try:
             with self._alone(), self._timed(actions is not None):
                 self.steps = self.simulator.reset() if actions is None else self.simulator.step(actions)
@@ -180,7 +180,7 @@ class RandomPlay:
         if not self.trace:
             self._descendants_seconds = descendants_seconds()
         self._note(self.steps)
-        if before is not None and actions is not None:
+        if before is not None and actions is not None and asked:
             self.row_search.note(before, before.legal(masks), safe, actions, self.steps)
         if self.watch:
             seen = b"".join(self.trace[-1][repr(name)] for name in self.steps.observation)

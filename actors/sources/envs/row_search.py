@@ -184,7 +184,8 @@ class RowSearch:
         pointer = Pointer(at="", before=before, after=after, last=last)
         fits = counts.max() <= values and pointer.plain <= min(MOST_PLAIN_CHOICES, values - 2)
         padding = _padding(tables) if padded else 0.0
-        return Candidate(entries, part, pointer, evidence[before], int(counts.max()), bool(fits), padding)
+        found = max(evidence[before], _mask_follows(legal[:, : values - last], counts) * masked)
+        return Candidate(entries, part, pointer, found, int(counts.max()), bool(fits), padding)
 
     def _last(self, masks: MaskFormat, part: int, counts: np.ndarray, failed: bool) -> int:
         """Without a mask: whether the last value is a plain choice. A penalty or an error says no."""
@@ -280,6 +281,14 @@ def _plain_choices(legal: np.ndarray, counts: np.ndarray) -> tuple[int, int]:
             yield moving, int(beyond.any() and len(beyond) - beyond.argmax())
 
     return min(options(), key=sum)
+
+
+def _mask_follows(legal: np.ndarray, counts: np.ndarray) -> float:
+    """The evidence that the highest legal value rises and falls with the number of rows."""
+    highest = (legal * np.arange(legal.shape[1])).max(axis=1, initial=0)
+    if not (np.ptp(highest) and np.ptp(counts)):
+        return 0.0
+    return CLEAR * max(0, np.corrcoef(highest, counts)[0, 1]) / _CLEAR_CORRELATION
 
 
 def _padding(tables: list[np.ndarray]) -> float:

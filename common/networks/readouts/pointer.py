@@ -110,8 +110,8 @@ class PointerReadout(Readout):
         """`[B, rows, combinations]`: 1 where each part is as in `actions`, or below 0 there."""
         wanted = tf.reshape(actions, [-1, 1, len(self._own)])
         row = wanted[:, :, self._choices.part, None]
-        fits = tf.cast((wanted < 0) | (wanted == self._choices.combinations), tf.float32) + self._own
-        rows = tf.cast((row < 0) | (row == options.numbers), tf.float32)
+        fits = tf.cast((wanted < 0) | tf.equal(wanted, self._choices.combinations), tf.float32) + self._own
+        rows = tf.cast((row < 0) | tf.equal(row, options.numbers), tf.float32)
         return rows * tf.minimum(tf.reduce_min(fits, axis=2), 1)[:, None]
 
     def _laid_out(self, options: _Options, mask_width: tf.Tensor) -> tf.Tensor:
