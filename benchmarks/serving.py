@@ -57,9 +57,7 @@ def loop() -> None:
     before = psutil.Process().memory_info().rss
     for _ in range(10**6):
         env.reset()
-    print(
-        f"{(psutil.Process().memory_info().rss - before) / 1e6:.1f} MB more after a million abandoned episodes"
-    )
+    print(f"{(psutil.Process().memory_info().rss - before) / 1e6:.1f} MB more after 1M abandoned episodes")
 
 
 @contextlib.asynccontextmanager
@@ -180,7 +178,7 @@ async def listen(mixed: bool) -> None:
         seconds, steps = run.wait(), run.status()["env_steps"]
         score = raybow.evaluate(run.directory, env="CartPole-v1").mean
     print(
-        f"{rate:,.0f} steps/s, {rate / best:.0%} of {best:,.0f}. After {seconds:.0f} s and {steps:,} steps: {score}"
+        f"{rate:,.0f} steps/s, {rate / best:.0%} of {best:,.0f}; {score} after {seconds:.0f} s, {steps:,} steps"
     )
 
 

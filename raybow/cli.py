@@ -281,6 +281,8 @@ def serve(
     if found.streams or found.spec.game:
         kind = "vector" if found.streams else "game of several players"
         raise UsageError(f"{env} is a {kind}, which cannot be served. Name a single environment.")
+    if found.calls_in_at or found.mean_elapsed not in (None, 1):
+        raise UsageError(f"{env} calls in or has elapsed times, which dm_env_rpc cannot carry.")
     if found.sharing:
         print(
             f"One world at a time, since instances share one simulator: {found.sharing}.",

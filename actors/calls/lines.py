@@ -22,6 +22,7 @@ class Line(Generic[Held]):
     held: Held
     step: int | None = None
     digest: int | None = None  # of the latest request
+    first_digest: int | None = None
     answer: Answer | None = None  # to that request, once it has one
     heard_at: float = field(default_factory=time.monotonic)
 
@@ -50,6 +51,12 @@ class Lines(Generic[Held]):
             return None, None
         if line.answer is None:
             raise Refusal(409, f"An earlier request of episode {request.episode!r} has no answer yet.")
+        if (
+            request.step == 0
+            and line.step is not None
+            and (digest != line.first_digest or (line.step and self.is_overdue(line)))
+        ):
+            return None, None  # Its caller has started again, under the same name.
         numbered = request.step is not None and line.step is not None
         if digest == line.digest and numbered:
             return line, line.answer
@@ -66,6 +73,8 @@ class Lines(Generic[Held]):
         return line, None
 
     def open(self, request: Request, make: Callable[[], Held]) -> Line[Held]:
+        if given_up := self._open.pop(_key(request), None):
+            self._on_drop(given_up)
         if len(self._open) >= self._most:
             if not self.is_overdue(oldest := next(iter(self._open.values()))):
                 raise Refusal(
@@ -81,6 +90,7 @@ class Lines(Generic[Held]):
         """Takes the request as the line's latest. One that ends the episode closes the line."""
         now = time.monotonic()
         self._longest_pause = max(self._longest_pause, now - line.heard_at)
+        line.first_digest = line.first_digest or digest
         line.step, line.digest, line.answer, line.heard_at = request.step, digest, None, now
         self._open.move_to_end(line.key)
         if request.ends:

@@ -36,6 +36,7 @@ def surveyed(
             raise UsageError("env.mask cannot change in a run. Start a new one, perhaps with warm_start.")
         unmasked = not stored.masked and stored.mask_name == MASK
         maker = dataclasses.replace(maker, mask=stored.mask_name, ignore=maker.ignore + (MASK,) * unmasked)
+        maker = dataclasses.replace(maker, agents=_agents(stored))
     options: dict[str, Any] = {"in_pairs": in_pairs, "episodes": config.network.memory > 0, "crowd": crowd}
     # A stored game needs long random play only if its sides are still in doubt.
     options["game"] = new = stored is None or (stored.game is not None and config.game.sides is None)
@@ -46,8 +47,13 @@ def surveyed(
         found = survey_apart(maker, config.supervision, **options)
     else:
         found = deque(survey(maker, **options), maxlen=1)[0]
-    agents = tuple(found.spec.game.names) if found.spec.game else ()
-    return dataclasses.replace(maker, streams=found.streams, waits=found.waits, agents=agents), found
+    return dataclasses.replace(
+        maker, streams=found.streams, waits=found.waits, agents=_agents(found.spec)
+    ), found
+
+
+def _agents(spec: EnvSpec) -> tuple[str, ...]:
+    return tuple(spec.game.names) if spec.game else ()
 
 
 def held_out(maker: EnvMaker, config: Config) -> EnvMaker:

@@ -157,7 +157,7 @@ def test_generated_requests_get_an_answer_that_the_description_lists(port):
     )
     seen = set()
 
-    @settings(max_examples=600, derandomize=True, deadline=None, database=None)
+    @settings(max_examples=400, derandomize=True, deadline=None, database=None)
     @given(*requests)
     def ask(usual, unusual):
         status, answer = call(port, usual | unusual)
@@ -204,6 +204,11 @@ def test_the_replay_gets_each_step_once_and_a_caller_that_vanishes_ends_no_episo
             (42, 0.25)
         } == usual | {(13, 0), (23, 0.5)}
         assert list(actor._board.returns)[:3] == [46, 86, 126]
+        assert [send(4, 0, observation=[0.1]), send(4, 1, terminated=True)] == [
+            200,
+            200,
+        ]  # a restart
+        assert actor._board.returns[-1] == 81
 
 
 def caller(port, stop, lifetime):

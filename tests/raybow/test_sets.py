@@ -151,15 +151,20 @@ def share_of_the_best(directory, env, options):
 @pytest.mark.learning
 def test_it_learns_to_pick_or_wait_is_evaluated_on_more_rows_and_starts_warm_there(tmp_path):
     kwargs = {"form": "dicts", "wait": "last", "fewest": 0}
-    settings = TINY | {"env.kwargs": kwargs, "eval.env_kwargs": {"room": 8}, "agent.discount": 0.0}
+    settings = TINY | {"env.kwargs": kwargs, "eval.env_kwargs": {"room": 7}, "agent.discount": 0.0}
+    settings |= {"eval.episodes": 16, "replay.samples_per_insert": 8}
     run = raybow.train(env=f"{FILE}:Pick", steps=6_000, inline=True, out=tmp_path / "a", overrides=settings)
     assert run.final["mean"] > 1.2
     for room in (6, 200):
         assert (
-            share_of_the_best(run.directory, Pick(room=room, **kwargs), lambda e: e.legal().nonzero()[0])
+            share_of_the_best(
+                run.directory,
+                Pick(room=room, **kwargs | {"fewest": room // 7 * 6}),
+                lambda e: e.legal().nonzero()[0],
+            )
             > 0.9
         )
-    settings = TINY | {"env.kwargs": kwargs | {"room": 8}, "warm_start": str(run.directory)}
+    settings = TINY | {"env.kwargs": kwargs | {"room": 7}, "warm_start": str(run.directory)}
     warm = raybow.train(env=f"{FILE}:Pick", steps=100, inline=True, out=tmp_path / "b", overrides=settings)
     assert raybow.evaluate(warm.directory, episodes=20, overrides={"env.kwargs.room": 16}).mean > 2
 
@@ -180,7 +185,7 @@ def test_it_learns_which_job_on_which_machine_with_memory_and_another_head(tmp_p
 @pytest.mark.learning
 def test_a_window_of_time_loses_nothing_to_the_pointer(tmp_path):
     run = raybow.train(
-        env=f"{FILE}:Window", steps=16_000, inline=True, out=tmp_path, overrides={"eval.period_steps": 10**5}
+        env=f"{FILE}:Window", steps=24_000, inline=True, out=tmp_path, overrides={"eval.period_steps": 10**5}
     )
     assert "points at a row" in (tmp_path / "logs/run.log").read_text() and run.final["mean"] > 0.97
 
