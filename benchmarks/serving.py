@@ -176,10 +176,9 @@ async def listen(mixed: bool) -> None:
     with train(f"--env {EXAMPLE}:make {flags}") as run:
         rate = await Clients(port, mixed).rate(lambda: not run.going())
         seconds, steps = run.wait(), run.status()["env_steps"]
-        score = raybow.evaluate(run.directory, env="CartPole-v1").mean
-    print(
-        f"{rate:,.0f} steps/s, {rate / best:.0%} of {best:,.0f}; {score} after {seconds:.0f} s, {steps:,} steps"
-    )
+        print(f"{rate:,.0f} steps/s, {rate / best:.0%} of {best:,.0f}; {steps:,} steps in {seconds:.0f} s")
+        score = raybow.evaluate(run.directory, env="CartPole-v1", overrides={"env.kwargs": {}})
+        print(f"The last figure is {run.status()['final']['mean']}; Gymnasium's own gives {score.mean}")
 
 
 if __name__ == "__main__":

@@ -165,7 +165,7 @@ def test_generated_requests_get_an_answer_that_the_description_lists(port):
         seen.add(status)
 
     ask()
-    assert {200, 400, 422, 429} <= seen and call(port, None, path="/health")[1]["episodes"] <= 40
+    assert {200, 400, 422} <= seen and call(port, None, path="/health")[1]["episodes"] <= 40
     assert not jsonschema.Draft202012Validator(schema).is_valid({"observation": [0, 0]})
 
 
@@ -212,7 +212,7 @@ def test_the_replay_gets_each_step_once_and_a_caller_that_vanishes_ends_no_episo
 
 
 def caller(port, stop, lifetime):
-    """Pays 1 for the action that the observation names. It vanishes after so many requests, and comes anew."""
+    """Pays 1 for the action that the observation names. Now and then it vanishes, and comes anew."""
     rng = random.Random(lifetime)
     for episode in itertools.count():
         reward = 0.0

@@ -61,7 +61,7 @@ def test_flatten_names_the_entry_that_does_not_fit(observation, message):
     ("observation", "action", "message"),
     [
         ({"name": specs.StringArray(())}, THREE, "'name' holds text"),
-        ({"cloud": specs.Array((-1, 3), float)}, THREE, "'cloud' has the variable"),
+        ({"cloud": specs.Array((3, -1), float)}, THREE, "'cloud' has the variable"),
         ({"x": (2, 3)}, THREE, "'x.0' is a int"),
         ({"a.b": VECTOR, "a": {"b": VECTOR}}, THREE, "named 'a.b'"),
         ({MASK: specs.Array((3,), bool)}, THREE, "no entry to learn from"),

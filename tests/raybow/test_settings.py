@@ -105,7 +105,7 @@ def test_a_switch_takes_yes_and_off_while_an_environments_argument_keeps_them():
 def test_a_users_file_is_not_taken_for_an_old_runs_however_many_keys_it_has(tmp_path):
     settings = flatten(resolve("cartpole", None, {}).config.to_dict())
     del settings["network.revision"], settings["agent.head"]
-    assert from_file(tmp_path, yaml_text.dump(settings)).network.revision == 3
+    assert from_file(tmp_path, yaml_text.dump(settings)).network.revision == 4
 
 
 def test_overrides_beat_a_file_which_beats_its_preset(tmp_path):
@@ -174,7 +174,7 @@ def test_a_slow_simulator_gets_more_updates_unless_the_run_is_repeatable_or_the_
     ("env", "settings", "head", "fine"),
     [
         ("MountainCar-v0", {}, "twohot", False),
-        ("Pendulum-v1", {}, "twohot", True),
+        ("Pendulum-v1", {}, "scalar", True),
         ("Pendulum-v1", {"agent.action_bins": 5}, "twohot", False),
         ("Pendulum-v1", {"network.memory": 8}, "categorical", True),
         ("MinAtar/Breakout-v0", {}, "categorical", False),

@@ -53,7 +53,7 @@ def test_epsilon_falls_in_a_line_and_stays():
 
 
 def forced(config, masks, legal, ticks, first=False):
-    source = SimpleNamespace(size=30_000, seats=1, masks=masks)
+    source = SimpleNamespace(size=30_000, streams=30_000, masks=masks)
     policy = EpsilonGreedy(ECHO, source, config, Schedule(np.random.default_rng(0)))
     free = np.full((30_000, *masks.actions.shape), -1)
     return [policy.act(turns(30_000, first, legal(t)), free).actions for t in range(ticks)]

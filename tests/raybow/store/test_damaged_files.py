@@ -52,7 +52,7 @@ def test_an_edit_holds_and_is_never_dropped_for_the_copy(run):
         "".join(x for x in lines if not x.startswith(("  revision", "  head", "  seconds")))
     )
     config = run.read_config()
-    assert (config.env.kwargs, config.stop.seconds, config.network.revision) == ({"pay": 7}, None, 3)
+    assert (config.env.kwargs, config.stop.seconds, config.network.revision) == ({"pay": 7}, None, 4)
     run.config.write_text("".join(lines[:40]))
     with pytest.raises(raybow.UsageError, match=r"config\.yaml is cut short"):
         run.read_config()

@@ -108,9 +108,9 @@ def test_the_environment_gets_each_of_its_own_actions(space, count):
 
 @pytest.mark.parametrize(
     "space",
-    [spaces.Text(5), spaces.Sequence(spaces.Discrete(2)), spaces.Graph(spaces.Discrete(2), None)],
+    [spaces.Text(5), spaces.OneOf([spaces.Discrete(2), spaces.Discrete(3)])],
 )
-def test_spaces_without_a_fixed_shape_are_left_out_by_name(space):
+def test_spaces_that_are_no_arrays_or_sets_are_left_out_by_name(space):
     observations = spaces.Dict(fine=spaces.Discrete(2), outer=spaces.Dict(odd=space))
     *_, found = survey(EnvMaker(lambda: Sampler(observations)))
     assert [entry.name for entry in found.spec.entries] == ["fine"]

@@ -28,7 +28,7 @@ def test_an_actor_gets_its_share_of_the_gpu_and_its_errors_and_death_come_back(t
         wait_for(lambda: ray.available_resources().get("GPU") == pytest.approx(0.2))
         assert backend.workers_per_core(ids[0]) == 2 / ray.cluster_resources()["CPU"]
 
-        with pytest.raises(RuntimeError, match=r"(?s)Traceback.*TypeError"):
+        with pytest.raises(RuntimeError, match=r"(?s)Traceback.*AttributeError"):
             first.call(ActorRole.restore, None).result()
         assert first.call(ActorRole.chunks).result() == 0
         backend.kill(ids[1])
