@@ -86,11 +86,7 @@ class Reader:
                 )
         observation = seating.observation(seat, observation) if seating else observation
         values = ((e, e.find(observation)) for e in spec.inputs)
-        values = (
-            values
-            if finite
-            else ((e, np.nan_to_num(x, posinf=0, neginf=0).clip(-1e30, 1e30)) for e, x in values)
-        )
+        values = values if finite else ((e, _finite(x)) for e, x in values)
         arrays = {e.name: (e.read_rows if e.ragged else e.convert)(x) for e, x in values}
         resizes = spec.sets and not self._exact
         sized = self._size_for(arrays, spec.own_mask(observation, mask)) if resizes else self._trained
@@ -105,6 +101,7 @@ class Reader:
         legal = _legal(sized, observation, mask, (self._depth,) * whole, over)
         if spec.sets and (problems := sized.rules.problems(frames | {MASK: legal}, np.array([not over]))):
             raise BadRows(problems[0])
+        legal = sized.rules.narrowed(legal, frames)
         return Asked(
             sized, seat, frames, 0 if whole else self._depth, legal, mask is not None or spec.mask_apart
         )
@@ -121,11 +118,20 @@ class Reader:
         if spec.pointed.padding is not None or mask is None:
             return self._resized(padded, needed if spec.pointed.padding is not None else max(needed, trained))
         values = self._choices.values(masks.width_of(mask))
-        if len(spec.actions.sizes) == 1 and values <= needed - spec.pointer.last:
+        if (
+            len(spec.actions.sizes) == 1
+            and values <= needed - spec.pointer.last
+            and values != trained
+            and (spec.mask_apart or spec.mask_form == "per part")
+        ):
             values = max(trained, padded_rows(values))  # It ends with the rows, and each size would compile.
         if not 0 < values <= 2 * MOST_ROWS + MOST_PLAIN_CHOICES and values != trained:
             raise BadRows(f"The action mask would be for {values:,} rows, and raybow takes {MOST_ROWS:,}.")
         return self._resized(padded, values)
+
+
+def _finite(value: Any) -> Any:
+    return None if value is None else np.nan_to_num(value, posinf=0, neginf=0).clip(-1e30, 1e30)
 
 
 def _frames(spec: EnvSpec, arrays: Observations, whole: bool) -> Observations:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from raybow.actors.calls.request import Answer, Refusal, Request
+from raybow.actors.calls.request import Answer, Refusal, Request, TooEarly
 
 Held = TypeVar("Held")
 Key = tuple[str, str | None]
@@ -50,11 +50,11 @@ class Lines(Generic[Held]):
         if (line := self._open.get(_key(request))) is None:
             return None, None
         if line.answer is None:
-            raise Refusal(409, f"An earlier request of episode {request.episode!r} has no answer yet.")
+            raise TooEarly
         if (
             request.step == 0
             and line.step is not None
-            and (digest != line.first_digest or (line.step and self.is_overdue(line)))
+            and (digest != line.first_digest or line.step > 1 or (line.step and self.is_overdue(line)))
         ):
             return None, None  # Its caller has started again, under the same name.
         numbered = request.step is not None and line.step is not None

@@ -62,6 +62,10 @@ class Refusal(Exception):
         self.status = status
 
 
+class TooEarly(Exception):
+    """The request before this one is in the batch that is about to be answered."""
+
+
 @contextlib.contextmanager
 def refused_if_unreadable() -> Iterator[None]:
     """Around the reading of a request, whose observation and mask may be any JSON."""

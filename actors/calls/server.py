@@ -14,7 +14,7 @@ from aiohttp import web
 from pydantic import ValidationError
 
 from raybow.actors.calls.openapi import description
-from raybow.actors.calls.request import MOST_BODY_BYTES, Answer, Refusal, Request
+from raybow.actors.calls.request import MOST_BODY_BYTES, Answer, Refusal, Request, TooEarly
 from raybow.common.errors import UsageError
 from raybow.common.redaction import remember
 from raybow.common.specs.env_spec import EnvSpec
@@ -22,6 +22,7 @@ from raybow.common.specs.env_spec import EnvSpec
 TOKEN_VARIABLE = "RAYBOW_TOKEN"
 _MOST_WAITING = 4_096
 _SHUTDOWN_SECONDS = 1.0
+_FAILED = "The server has failed, and is stopping."
 
 
 @dataclass(frozen=True)
@@ -151,7 +152,7 @@ class Server:
             ) from None
         if len(self._waiting) >= _MOST_WAITING:
             raise Refusal(429, f"{_MOST_WAITING:,} requests are waiting, which is the limit.")
-        if not isinstance(answer := self._desk.accept(request, hash(body)), Answer):
+        if not isinstance(answer := await self._accepted(request, hash(body)), Answer):
             if not self._waiting:
                 self._loop.call_soon(self._answer_all)
             self._waiting.append((answer, coming := self._loop.create_future()))
@@ -159,6 +160,14 @@ class Server:
         return web.Response(
             body=answer.model_dump_json(exclude_defaults=True), content_type="application/json"
         )
+
+    async def _accepted(self, request: Request, digest: int) -> Any:
+        while not self.failure.done():
+            try:
+                return self._desk.accept(request, digest)
+            except TooEarly:
+                await asyncio.sleep(0)
+        raise Refusal(503, _FAILED)
 
     def _answer_all(self) -> None:
         waiting, self._waiting = self._waiting, []
@@ -171,7 +180,7 @@ class Server:
                 self.failure.set_exception(error)
             for _, coming in waiting:
                 if not coming.done():
-                    coming.set_exception(Refusal(503, "The server has failed, and is stopping."))
+                    coming.set_exception(Refusal(503, _FAILED))
 
     async def _health(self, _: web.Request) -> web.Response:
         return web.json_response({"status": "ok", **self._desk.health()})

@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import random
 import threading
 import time
 from collections import deque
@@ -45,6 +46,7 @@ class _Stream:
     number: int
     episode: _Episode
     earned: float = 0.0
+    masked: bool = False  # Some of its requests had a mask.
 
 
 class _Ticket(NamedTuple):
@@ -53,7 +55,7 @@ class _Ticket(NamedTuple):
 
 
 class Switchboard:
-    """During a *trial*, every other new episode is played by the evaluated policy, or all if nobody trains.
+    """During a *trial*, the evaluated policy plays half of the new episodes, or all if nobody trains.
 
     Its episodes are learnt from like any others. They count in the order in which they began, since those
     that end first are no fair sample.
@@ -80,7 +82,7 @@ class Switchboard:
         self._trial: deque[_Episode] = deque()
         self._player: Policy = evaluated
         self._trial_until = self._training_until = -math.inf
-        self._begun, self._begun_at_one, self._heard_at = 0, 0, time.monotonic()
+        self._rng, self._begun_at_one, self._heard_at = random.Random(0), 0, time.monotonic()
         self.lock = threading.Condition()
         """Other threads hold it around all their calls. It is notified of each new chunk."""
         self.chunks: deque[Chunk] = deque(maxlen=_MOST_CHUNKS)
@@ -122,6 +124,8 @@ class Switchboard:
                 self._reader.seat_of(request.agent)
                 if line is None and request.ends:  # as where the end is sent twice
                     return Answer(action=None)
+                if line is not None and None in (request.reward, request.elapsed):
+                    raise Refusal(422, "reward and elapsed must be finite numbers, and not null.")
                 asked, viewpoint = None, None
                 if request.observation is None and not request.ends:
                     raise Refusal(422, "observation: Field required.")
@@ -134,6 +138,9 @@ class Switchboard:
             line = line or self._open(request)
             self._lines.heard(line, request, digest)
             self._heard_at, stream, reward = line.heard_at, line.held, request.reward or 0.0
+            if asked and request.ends and request.mask is None and stream.masked:
+                asked = asked._replace(mask=asked.mask & False)  # An empty mask stands for an unknown one.
+            stream.masked |= request.mask is not None
             stream.earned += reward
             stream.episode.steps += step_type != FIRST
             elapsed = math.nan if asked is None else 1.0 if request.elapsed is None else request.elapsed
@@ -188,16 +195,22 @@ class Switchboard:
         return line
 
     def _begin(self, *, whole: bool) -> _Episode:
-        now, self._begun = time.monotonic(), self._begun + 1
+        now = time.monotonic()
         wanted = now < self._trial_until and len(self._trial) < _MOST_AWAITED and whole
-        if not wanted or (now < self._training_until and self._begun % 2):
+        if not wanted or (now < self._training_until and self._rng.random() < 0.5):
             return _Episode(self._behaviour, whole)
         self._trial.append(episode := _Episode(self._player, whole))
         return episode
 
     def _drop(self, line: Line[_Stream]) -> None:
+        """The episode's other agents go on, but an episode of the same name is a new one from here on."""
+        self._forget(line)
         line.held.episode.lost = True
         self._close(line)
+
+    def _forget(self, line: Line[_Stream]) -> None:
+        if self._episodes.get(line.key[0]) is line.held.episode:
+            del self._episodes[line.key[0]]
 
     def _close(self, line: Line[_Stream]) -> None:
         episode = line.held.episode
@@ -205,6 +218,6 @@ class Switchboard:
         episode.lines.remove(line)
         episode.returns.append(line.held.earned)
         if not episode.lines:
-            del self._episodes[line.key[0]]
+            self._forget(line)
             if episode.player is self._behaviour and episode.whole and not episode.lost:
                 self.returns.append(fmean(episode.returns))

@@ -185,7 +185,7 @@ class EnvSpec(BaseModel):
     sets: tuple[RowSet, ...] = ()
     pointer: Pointer | None = None
     mask_optional: bool = False
-    """Nobody knows whether its masks will come. A step without one allows all actions."""
+    """Its simulator gives masks only now and then, so a policy does not insist on one."""
     elapsed: str | None = None
     """The key of a step's info that holds the time that it took."""
 

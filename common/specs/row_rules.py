@@ -23,7 +23,12 @@ class RowRules:
         if self._pointer is None:
             return legal
         rows = ragged.counts(arrays[self._counted])
-        return legal & ~self._choices.absent(self._pointer, rows, legal.shape[1])
+        absent = self._choices.absent(self._pointer, rows, legal.shape[1])
+        if self._pointer.last_is_assumed and (vague := legal.all(axis=1)).any():
+            absent[vague] = self._choices.absent(
+                self._pointer.model_copy(update={"last": 0}), rows[vague], legal.shape[1]
+            )
+        return legal & ~absent
 
     def problems(self, arrays: Mapping[str, np.ndarray], asked: np.ndarray) -> dict[int, str]:
         """What is wrong, by frame. `asked` marks the frames that need an action."""

@@ -70,6 +70,8 @@ class Pointer(BaseModel):
     """Plain choices right after the last row that is there."""
     last: int = 0
     """Plain choices at the end of the part's range, as far as no row has their number."""
+    last_is_assumed: bool = False
+    """No mask was seen to allow that choice, so a mask of all ones does not mean it."""
 
     @property
     def plain(self) -> int:

@@ -13,7 +13,7 @@ from raybow.common.specs.sets import MOST_COMBINATIONS, MOST_PLAIN_CHOICES, MOST
 from raybow.common.utils.user_code import did_you_mean
 
 # Without evidence, it takes so many rows for a likeness of sizes to be no coincidence.
-_MANY_ROWS, _VERY_MANY_VALUES = 8, 33
+_MANY_ROWS = 8
 
 
 def with_sets(spec: EnvSpec, found: RowFindings, config: Config) -> EnvSpec:
@@ -21,21 +21,7 @@ def with_sets(spec: EnvSpec, found: RowFindings, config: Config) -> EnvSpec:
     named = [entry for name in config.env.entities for entry in _entries_named(spec, "env.entities", name)]
     sets = [_merged(spec, each, found) for each in spec.sets if not _follows(each, found)]
     chosen = _pointing(spec, found, config, named)
-    tables: dict[int, list[str]] = {}
-    for entry in named:
-        tables.setdefault(entry.shape[0], []).extend([entry.name] * (not entry.ragged))
-    if chosen and not spec.entry(chosen.entries[0]).ragged:
-        rows, flags = chosen.most_rows, [name for name in chosen.entries if _is_flag(spec.entry(name))]
-        tables[rows] = [*dict.fromkeys(tables[rows] + flags)] if rows in tables else list(chosen.entries)
-    for rows, entries in tables.items():
-        if rows > MOST_ROWS:
-            raise UsageError(
-                f"Observation entry {entries[0]!r} has {rows:,} rows, and raybow takes {MOST_ROWS:,}."
-            )
-        if entries:
-            padding = next((each.padding for each in found.candidates if entries[0] in each.entries), 0.0)
-            places = 0 if spec.entry(entries[0]) in named else rows
-            sets.append(RowSet(name=entries[0], entries=tuple(entries), padding=padding, places=places))
+    sets += _padded_tables(spec, found, named, chosen)
     if sets and config.env.frame_stack > 1:
         raise UsageError(
             f"env.frame_stack does not go with the set {sets[0].name!r}, whose rows may differ from step to "
@@ -44,8 +30,31 @@ def with_sets(spec: EnvSpec, found: RowFindings, config: Config) -> EnvSpec:
     if chosen is None:
         return spec.with_sets(tuple(sets))
     at = next(each for each in sets if set(each.entries) & set(chosen.entries))
-    sets = [each if each is at else _with_places(each, found, chosen) for each in sets]
+    sets = [_with_places(each, found, chosen) for each in sets]
     return spec.with_sets(tuple(sets), _pointer(spec, at, chosen, config), chosen.part)
+
+
+def _padded_tables(
+    spec: EnvSpec, found: RowFindings, named: list[Entry], chosen: Candidate | None
+) -> Iterator[RowSet]:
+    """Named entries of one length form a table, unless random play has told them apart."""
+    tables: dict[object, list[str]] = {}
+    for entry in (entry for entry in named if not entry.ragged):
+        key = next((each.entries for each in found.candidates if entry.name in each.entries), entry.shape[0])
+        tables.setdefault(key, []).append(entry.name)
+    if chosen and not spec.entry(chosen.entries[0]).ragged:
+        own, flags = tables.get(chosen.entries), [n for n in chosen.entries if _is_flag(spec.entry(n))]
+        tables[chosen.entries] = own + flags if own else list(chosen.entries)
+    for entries in tables.values():
+        first = spec.entry(entries[0])
+        if first.shape[0] > MOST_ROWS:
+            raise UsageError(
+                f"Observation entry {first.name!r} has {first.shape[0]:,} rows, and raybow "
+                f"takes {MOST_ROWS:,}."
+            )
+        padding = next((each.padding for each in found.candidates if first.name in each.entries), 0.0)
+        places = 0 if first in named else first.shape[0]
+        yield RowSet(name=first.name, entries=tuple(dict.fromkeys(entries)), padding=padding, places=places)
 
 
 def _follows(row_set: RowSet, found: RowFindings) -> bool:
@@ -61,7 +70,12 @@ def _merged(spec: EnvSpec, row_set: RowSet, found: RowFindings) -> RowSet:
 def _with_places(row_set: RowSet, found: RowFindings, chosen: Candidate) -> RowSet:
     """Another part of the action may name this set's rows by their places."""
     for each in found.candidates:
-        if row_set.entries[0] in each.entries and each.part != chosen.part and each.fits:
+        if (
+            row_set.entries[0] in each.entries
+            and each.part != chosen.part
+            and each.fits
+            and (each.evidence > CLEAR or row_set.entries[0] not in chosen.entries)
+        ):
             return row_set.model_copy(update={"places": each.most_rows})
     return row_set
 
@@ -86,9 +100,14 @@ def _entries_named(spec: EnvSpec, key: str, name: str) -> list[Entry]:
 
 
 def _pointing(spec: EnvSpec, found: RowFindings, config: Config, entities: list[Entry]) -> Candidate | None:
-    name, candidates = config.env.points_at, sorted(found.candidates, key=lambda each: -each.evidence)
-    bins = config.agent.action_bins or DEFAULT_BINS
-    sizes = spec.actions.with_bins(bins).sizes
+    name, sizes = config.env.points_at, spec.actions.with_bins(config.agent.action_bins or DEFAULT_BINS).sizes
+
+    def merit(each: Candidate) -> tuple[float, ...]:
+        """Of several that are clear, the one that may grow gains most from a pointer."""
+        clear = each.evidence > CLEAR
+        return clear, clear and spec.entry(each.entries[0]).ragged, clear * sizes[each.part], each.evidence
+
+    candidates = sorted(found.candidates, key=merit, reverse=True)
     if name == "none":
         return None
     if name == "auto":
@@ -97,7 +116,8 @@ def _pointing(spec: EnvSpec, found: RowFindings, config: Config, entities: list[
         for each in candidates:
             first, values = spec.entry(each.entries[0]), sizes[each.part]
             if first.ragged:
-                likely = values >= _VERY_MANY_VALUES or 2 * each.most_rows >= values >= _MANY_ROWS
+                likely = each.most_rows >= _MANY_ROWS and each.most_rows + each.pointer.plain >= values - 1
+                likely |= each.most_rows > 0 and each.masked and values >= _MANY_ROWS
             else:
                 is_a_table = len(first.shape) == 2 and each.most_rows >= _MANY_ROWS and not spec.game
                 likely = each.pointer.plain <= 1 and (is_a_table or first in entities)
@@ -121,7 +141,8 @@ def _pointing(spec: EnvSpec, found: RowFindings, config: Config, entities: list[
     raise UsageError(
         f"env.points_at is {name!r}, which has {'any number of' if rows < 0 else rows} rows, but the "
         f"action is {spec.actions.describe()}. One of its parts needs a whole number for each row, and may "
-        f"have {MOST_PLAIN_CHOICES} more. In a game, all seats need the same actions."
+        f"have {MOST_PLAIN_CHOICES} more. In a game, all seats need the same actions. "
+        "To pick an edge, list the edges as a Sequence."
     )
 
 

@@ -191,6 +191,7 @@ def test_the_replay_gets_each_step_once_and_a_caller_that_vanishes_ends_no_episo
 
         for step, episode in itertools.product(range(3), (1, 2, 3, 4)):
             assert [send(episode, step, elapsed=2), send(episode, step, elapsed=2)] == [200, 200]
+        assert send(1, 3, reward=None) == 422
         assert [send(1, 1), send(1, 3, observation=[1, 2]), send(1, 3, mask=[0, 0])] == [409, 400, 400]
         assert [send(1, 3, terminated=True), send(1, 3, terminated=True), send(2, 3, truncated=True)] == [
             200

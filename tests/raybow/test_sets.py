@@ -8,6 +8,7 @@ import raybow
 import set_envs
 from raybow.actors.sources.envs.make import make_batch
 from raybow.common.items import Chunk
+from raybow.common.questions import Reader
 from raybow.settings.resolve import resolve
 from set_envs import Assign, Pick
 from toolbox import SMALL, metrics, status, untrained_run
@@ -44,6 +45,35 @@ def test_variable_arrays_of_one_length_are_one_set_and_an_unrelated_action_point
     assert planned("Assign").spec.actions.pointer == 1
     assert planned("Dodge").spec.sets and planned("Dodge").spec.pointer is None
     assert not planned(settings={"env.points_at": "none"}, form="padded").spec.sets
+
+
+def test_an_action_that_only_has_more_values_than_there_are_rows_is_no_pointer():
+    class Steer(Pick):
+        def __init__(self):
+            super().__init__(masked=False)
+            self.action_space = spaces.Discrete(50)
+
+        def pay(self, action):
+            return float(self.np_random.normal())
+
+    assert resolve(None, Steer, {}, processes="one").spec.pointer is None
+
+
+def test_a_full_set_fits_a_mask_in_the_observation_and_all_ones_allow_only_rows():
+    class Shown(Pick):
+        def __init__(self):
+            super().__init__(room=10, masked=False)
+            self.observation_space = spaces.Dict(
+                jobs=self.observation_space, action_mask=spaces.MultiBinary(10)
+            )
+
+        def shown(self, rows):
+            return {"jobs": rows, "action_mask": self.legal()}
+
+    reader = Reader(resolve(None, Shown, {}, processes="one").spec, 1)
+    for rows in (3, 10):
+        asked = reader.read({"jobs": np.zeros((rows, 2)), "action_mask": np.ones(10)})
+        assert asked.mask[0].tolist() == [True] * rows + [False] * (10 - rows)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import dm_env
 from dm_env import StepType, TimeStep
 
 from raybow.actors.sources.envs.old_gym import CurrentApi
-from raybow.actors.sources.envs.reading import to_float
+from raybow.actors.sources.envs.reading import Opening, to_float
 from raybow.actors.sources.envs.spaces import converter, to_spec
 from raybow.actors.sources.envs.wrappers import is_a, layers
 
@@ -22,6 +22,7 @@ class GymnasiumEnv(dm_env.Environment):
         self._observation_spec = to_spec(env.observation_space, "observation")
         self._observation = converter(self._observation_spec)
         self._action = int if is_a(env.action_space, "Discrete") else converter(self.action_spec())
+        self._loop = env if is_a(env, "OwnLoop") else None
         self.raw: Any = None
         self.info: Any = None
         """The latest observation and info, as the environment returned them."""
@@ -32,7 +33,10 @@ class GymnasiumEnv(dm_env.Environment):
         # Seeded once: later episodes carry on with the same random stream.
         self.raw, self.info = self.env.reset(seed=self._seed)
         self._seed, self._ended = None, False
-        return dm_env.restart(self._observation(self.raw))
+        first = dm_env.restart(self._observation(self.raw))
+        return (
+            first if self._loop is None else Opening(*first._replace(reward=self._loop.take_opening_reward()))
+        )
 
     def step(self, action: Any) -> TimeStep:
         if self._ended:

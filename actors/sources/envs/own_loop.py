@@ -27,13 +27,14 @@ _EPISODES_TO_MEET_ALL, _DECISIONS_TO_MEET_ALL = 20, 3_000
 class TimeLimit(NamedTuple):
     """What `simulate` returns if the episode was cut off, and would have gone on.
 
-    With an `observation` of how things then stand, the last decision is learnt from too.
+    With an `observation` of how things then stand, the last decision is learnt from too. By default, as much
+    time has `elapsed` as before that decision.
     """
 
     reward: Any = 0.0
     observation: Any = None
     mask: Any = None
-    elapsed: float = 1.0
+    elapsed: float | None = None
 
 
 class Decision(NamedTuple):
@@ -56,32 +57,49 @@ class Ending(NamedTuple):
     result: Any
 
 
+class _Stacks:
+    """Who is to be woken next. A simulator may ask from greenlets of its own."""
+
+    caller: greenlet
+    asker: greenlet | None = None
+    unwinding = over = False
+
+    def decide(
+        self, observation: Any, reward: Any = 0.0, mask: Any = None, agent: Any = None, elapsed: float = 1.0
+    ) -> Any:
+        if self.over:  # A process that was left waiting is being collected, maybe within another episode.
+            raise GeneratorExit
+        if self.unwinding:
+            raise GreenletExit
+        self.asker = getcurrent()
+        try:
+            return self.caller.switch(Decision(observation, reward, mask, agent, elapsed))
+        except WrongThread:
+            raise UsageError("decide was called on another thread than simulate.") from None
+
+    def run(self, simulate: Callable[..., Any], seed: int) -> Ending:
+        try:
+            return Ending(simulate(self.decide, seed))
+        finally:
+            self.over, self.asker = True, None
+
+
 class Episode:
     """One call of `simulate`."""
 
     def __init__(self, simulate: Callable[..., Any], seed: int) -> None:
-        state = self._state = {"abandoned": False}
-
-        def decide(
-            observation: Any, reward: Any = 0.0, mask: Any = None, agent: Any = None, elapsed: float = 1.0
-        ) -> Any:
-            if state["abandoned"]:  # The simulator has caught the first one, or this is a `finally` block.
-                raise GreenletExit
-            if (caller := getcurrent().parent) is None:
-                raise UsageError(
-                    "decide was called on another thread than simulate, or after it had returned."
-                )
-            return caller.switch(Decision(observation, reward, mask, agent, elapsed))
-
-        self._stack = greenlet(lambda *_: Ending(simulate(decide, seed)))
+        self._stacks = stacks = _Stacks()
+        self._stack = greenlet(lambda *_: stacks.run(simulate, seed))
 
     def go_on(self, action: Any = None) -> Decision | Ending:
         """Until the next decision is due. What the simulator raises is raised here."""
-        return self._stack.switch(action)
+        stacks = self._stacks
+        stacks.caller = getcurrent()
+        return (self._stack if stacks.asker is None else stacks.asker).switch(action)
 
     def abandon(self) -> None:
         """Unwinds it, with its `finally` blocks."""
-        self._state["abandoned"] = True
+        self._stacks.unwinding, self._stacks.asker = True, None
         if self._stack:
             with contextlib.suppress(WrongThread):  # Then its own thread does that, once it is dropped.
                 self._stack.throw()
@@ -125,8 +143,13 @@ class OwnLoop(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self._latest = first = _alone(self.begin(seed))
-        self._owed = to_float(first.reward, "reward", 0.0)  # It counts in the return, with the first step.
+        self._owed = to_float(first.reward, "reward", 0.0)
         return first.observation, first.info
+
+    def take_opening_reward(self) -> float:
+        """What was paid before the first decision. Unless it is taken, the first step pays it."""
+        owed, self._owed = self._owed, 0.0
+        return owed
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         following, owed, self._owed = self.go_on(action), self._owed, 0.0
@@ -179,7 +202,8 @@ def last_look(limit: TimeLimit, latest: Decision) -> tuple[Any, dict[str, Any]]:
     """The final observation and info. With no time in the info, the last decision is not learnt from."""
     if limit.observation is None:
         return latest.observation, {} if latest.mask is None else {MASK: latest.mask}
-    return limit.observation, Decision(limit.observation, 0.0, limit.mask, None, limit.elapsed).info
+    elapsed = latest.elapsed if limit.elapsed is None else limit.elapsed
+    return limit.observation, latest._replace(mask=limit.mask, elapsed=elapsed).info
 
 
 def _alone(decision: Decision) -> Decision:

@@ -74,7 +74,7 @@ class RandomPlay:
         """Whether no rebuild would mend that: a bad mask, or a simulator that breaks its protocol."""
         self.mask_search = MaskSearch(maker.ignore)
         self._searching = maker.mask == "auto" and MASK not in maker.ignore
-        self._mask_seen = self._started = False
+        self._mask_seen = self._mask_lacked = self._started = False
         self.watch = GameWatch(self.declared.game) if self.declared.game else None
         self.unfit: dict[str, float] = {}
         """By entry, a value that its declared integer dtype does not hold, or for floats float32."""
@@ -107,7 +107,9 @@ class RandomPlay:
         spec, form = self.declared, self.simulator.mask_format.last_form
         if spec.game and self.watch:
             spec = spec.model_copy(update={"game": spec.game.with_masked(self.watch.masked)})
-        return spec.with_mask_apart(form) if form and not spec.masked else spec
+        if not form or spec.masked:
+            return spec
+        return spec.with_mask_apart(form).model_copy(update={"mask_optional": self._mask_lacked})
 
     @property
     def seconds(self) -> float:
@@ -158,7 +160,7 @@ class RandomPlay:
             return None
         actions, before, masks = None, self.steps, self.simulator.mask_format
         if before is not None:
-            safe = self.row_search.safe(before, masks, masked=self._mask_seen)
+            safe = self.row_search.safe(before, masks)
             actions, asked = masks.random(self._rng, safe), not (self.watch and self.env.turn.leaving)
         try:
             with self._alone(), self._timed(actions is not None):
@@ -190,10 +192,11 @@ class RandomPlay:
     def row_findings(self) -> RowFindings:
         """It may play on, and break the simulator."""
         search, steps = self.row_search, len(self.step_seconds) + _STEPS_WITHOUT_A_ROW
-        if self.declared.sets and not self._mask_seen:
+        sound = self.fault is None
+        if self.declared.sets and not search.masked:
             search.try_no_row()
             self.play_while(lambda: len(self.step_seconds) < steps)
-        return search.findings(self.simulator.mask_format, masked=self._mask_seen, failed=bool(self.fault))
+        return search.findings(self.simulator.mask_format, failed=sound and self.fault is not None)
 
     def mask_refusal(self) -> str | None:
         """Why the user has to say more about the legal actions, from all that was played."""
@@ -222,6 +225,9 @@ class RandomPlay:
         else:
             seat, (observation, info) = 0, self.simulator.first_stream()
             self._mask_seen |= self.declared.masked or self.simulator.mask_format.last_form is not None
+        self._mask_lacked |= (
+            owns_its_loop(self.env) and own_mask(observation, info, self.declared.mask_name) is None
+        )
         if not self._mask_seen or self.declared.mask_key != MASK:
             self.mask_search.note(observation, info, self._own_masks(seat))
         if not self._mask_seen and (refusal := changed_actions(self.env, self.declared)):
@@ -261,7 +267,7 @@ class RandomPlay:
         self.ends += [None if steps.discount[i] else int(self._lengths[i]) for i in steps.ended.nonzero()[0]]
         self._lengths[steps.first] = 0
         if steps.elapsed is not None:
-            self.times += steps.elapsed[~np.isnan(steps.elapsed)].tolist()
+            self.times += steps.elapsed[~np.isnan(steps.elapsed) & (steps.discount > 0)].tolist()
         self.paid_early |= bool(steps.reward[~steps.ended].any())
         for entry in self.declared.inputs:
             dtype, values = (

@@ -22,7 +22,7 @@ class Steps(NamedTuple):
     """
 
     step_type: np.ndarray  # int8 [N], values of dm_env.StepType
-    reward: np.ndarray  # float32 [N], unclipped; 0 on FIRST
+    reward: np.ndarray  # float32 [N], unclipped; on FIRST, it counts only in the return
     discount: np.ndarray  # float32 [N]; 0 at a true end, and not at a time limit
     observation: Observations  # [N, *entry.shape], single frames
     final: Observations | None = None  # [rows that are LAST, *entry.shape]

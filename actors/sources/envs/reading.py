@@ -36,6 +36,10 @@ ELAPSED = "elapsed"
 _STEPS_BETWEEN_LOOKS = 53
 
 
+class Opening(dm_env.TimeStep):
+    """A first time step whose reward counts in the return, though no action has earned it."""
+
+
 def empty_mask(spec: EnvSpec) -> str:
     otherwise = "" if spec.mask_key == MASK else " If it is no mask of legal actions, set env.mask=none."
     return (
@@ -106,6 +110,8 @@ class StepsBuilder:
         if not isinstance(time_step, dm_env.TimeStep):
             raise _no_time_step("reset", time_step)
         self._types[row], self._rewards[row], self._discounts[row] = FIRST, 0.0, 1.0
+        if type(time_step) is Opening:
+            self._rewards[row] = time_step.reward
         self.write_observation(row, time_step.observation, masks)
 
     def write_step(self, row: int, time_step: Any, masks: Masks) -> bool:

@@ -34,6 +34,7 @@ class Candidate(NamedTuple):
     most_rows: int
     fits: bool  # no row was beyond the part's values, and the mask had few values that are no row
     padding: float
+    masked: bool = False
 
 
 class RowFindings(NamedTuple):
@@ -57,27 +58,29 @@ class RowSearch:
     def __init__(self, spec: EnvSpec, points_at: str) -> None:
         self._spec, self._points_at = spec, points_at
         self._parts = [] if spec.game and len(spec.game.actions) > 1 else spec.mask_format().parts.tolist()
+        sizes = spec.actions.sizes
         self._tables = [
             (entries, part)
             for part in self._parts
-            for rows in range(
-                max(2, spec.actions.sizes[part] - MOST_PLAIN_CHOICES), spec.actions.sizes[part] + 1
-            )
-            if (entries := self._table_of(rows))
+            for rows in range(max(2, sizes[part] - MOST_PLAIN_CHOICES), sizes[part] + 1)
+            for entries in self._tables_of(rows)
         ]
         names = {*(e.name for e in spec.inputs if e.ragged), *(n for each, _ in self._tables for n in each)}
         self._names, self._moves, self._bytes = sorted(names), list[_Move](), 0
         self._no_row: list[_Move] | None = None  # the moves that tried the last value where it is no row
         self._choices = 0
+        self.masked = False
+        """Whether a mask has ruled an action out."""
 
     @property
     def wants_more(self) -> bool:
         return bool(self._names) and len(self._moves) < _MOST_MOVES and self._bytes < _MOST_BYTES
 
-    def safe(self, steps: Steps, masks: MaskFormat, *, masked: bool) -> np.ndarray:
-        """The legal actions. Without a mask, those that might name a row that is not there are left out."""
+    def safe(self, steps: Steps, masks: MaskFormat) -> np.ndarray:
+        """The legal actions. Until a mask rules any out, none that might name a row that is not there."""
         legal, sets = steps.legal(masks), self._spec.sets
-        if masked or not (sets and self._parts) or self._points_at == "none":
+        self.masked = self.masked or not legal[steps.first | ~steps.ended].all()
+        if self.masked or not (sets and self._parts) or self._points_at == "none":
             return legal
         named = [each for each in sets if self._points_at in (each.name, *each.entries)]
         counts = np.array([ragged.counts(steps.observation[each.entries[0]]) for each in named or sets])
@@ -85,9 +88,10 @@ class RowSearch:
         self._choices += 1
         if self._no_row is not None and self._choices % _NO_ROW_PERIOD == 0:
             rows[:] = 0
-        choices = Choices(masks, max(self._parts, key=self._spec.actions.sizes.__getitem__))
-        present, last = (~choices.absent(Pointer(at="", last=n), rows, masks.size) for n in (0, 1))
-        return np.where(rows[:, None] > 0, present, last)
+        for choices in (Choices(masks, part) for part in self._parts):
+            present, last = (~choices.absent(Pointer(at="", last=n), rows, masks.size) for n in (0, 1))
+            legal = legal & np.where(rows[:, None] > 0, present, last)
+        return legal
 
     def try_no_row(self) -> None:
         """From here on, the pointing part's last value is played too, to see whether it is a plain choice."""
@@ -107,10 +111,10 @@ class RowSearch:
             )
             self._bytes += sum(x.nbytes for x in frame.values())
 
-    def findings(self, masks: MaskFormat, *, masked: bool, failed: bool = False) -> RowFindings:
+    def findings(self, masks: MaskFormat, *, failed: bool = False) -> RowFindings:
         """`failed`: the simulator did not survive `try_no_row`."""
         if not self._moves:
-            return RowFindings()
+            return self.as_declared()
         counts = {name: np.array([len(move.before[name]) for move in self._moves]) for name in self._names}
         groups: dict[object, list] = {}
         for each in self._spec.sets:
@@ -121,7 +125,7 @@ class RowSearch:
         sets = [tuple(name for each in group for name in each.entries) for group in groups.values()]
         pairs = [*self._tables, *((entries, part) for entries in sets for part in self._parts)]
         return RowFindings(
-            tuple(self._judged(entries, part, masks, masked, failed) for entries, part in pairs),
+            tuple(self._judged(entries, part, masks, self.masked, failed) for entries, part in pairs),
             tuple(tuple(each.name for each in group) for group in groups.values() if len(group) > 1),
             {name: float(x.mean()) for name, x in counts.items() if self._spec.entry(name).ragged},
         )
@@ -138,16 +142,22 @@ class RowSearch:
             candidates.append(Candidate(entries, part, pointer, 0.0, max(0, rows), True, 0.0))
         return RowFindings(tuple(candidates))
 
-    def _table_of(self, rows: int) -> tuple[str, ...]:
-        """The entries with so many rows, if they have two columns or more."""
+    def _tables_of(self, rows: int) -> list[tuple[str, ...]]:
+        """The entries with so many rows, if they have two columns or more.
+
+        If several parts have about so many values, each table may be of other things, as jobs and machines.
+        """
         mask = self._spec.mask_entry.path if self._spec.masked else None
-        entries = [
-            e
-            for e in self._spec.inputs
-            if e.shape[:1] == (rows,) and e.path != mask and (len(e.shape) < 3 or e.name == self._points_at)
-        ]
+        entries = [e for e in self._spec.inputs if e.shape[:1] == (rows,) and e.path != mask]
+        entries = [e for e in entries if len(e.shape) < 3 or e.name == self._points_at]
+        tables = [(e.name,) for e in entries if len(e.shape) > 1]
+        if (
+            len(tables) > 1
+            and sum(0 <= self._spec.actions.sizes[part] - rows <= 1 for part in self._parts) > 1
+        ):
+            return tables
         enough = sum(e.size for e in entries) > rows or self._points_at in (e.name for e in entries)
-        return tuple(e.name for e in sorted(entries, key=lambda e: -e.size)) if enough else ()
+        return [tuple(e.name for e in sorted(entries, key=lambda e: -e.size))] * enough
 
     def _judged(
         self, entries: tuple[str, ...], part: int, masks: MaskFormat, masked: bool, failed: bool
@@ -161,7 +171,8 @@ class RowSearch:
         chosen = np.array([_parts(masks, move.action)[part] for move in moves])
         if padded or (masked and not np.ptp(counts)):
             moving, last = 0, max(0, values - int(counts.max()))
-            last = last if padded else int(np.flatnonzero(legal.any(axis=0)).max() >= counts[0]) * last
+            beyond = legal.any(axis=0)[counts[0] :]
+            last = last if padded else int(beyond.any() and len(beyond) - beyond.argmax())
         else:
             moving, last = (
                 _plain_choices(legal, counts) if masked else (0, self._last(masks, part, counts, failed))
@@ -180,12 +191,27 @@ class RowSearch:
         before = int(np.argmax(evidence)) if max(evidence) > max(CLEAR, 1.2 * evidence[usual]) else usual
         after, last = (moving - before, last) if moving >= before else (0, max(0, last - before))
         # A choice at the end that random play never met must not look like a row that is missing.
-        last = max(last, int(masked and not padded and not after))
-        pointer = Pointer(at="", before=before, after=after, last=last)
+        assumed = masked and not (padded or after or last)
+        pointer = Pointer(at="", before=before, after=after, last=last + assumed, last_is_assumed=assumed)
         fits = counts.max() <= values and pointer.plain <= min(MOST_PLAIN_CHOICES, values - 2)
+        fits &= not (masked and self._counts_edges(entries, legal))
         padding = _padding(tables) if padded else 0.0
         found = max(evidence[before], _mask_follows(legal[:, : values - last], counts) * masked)
-        return Candidate(entries, part, pointer, found, int(counts.max()), bool(fits), padding)
+        if failed and not (padded or masked):  # The simulator refuses a value beyond the rows.
+            found = max(found, 1.1 * CLEAR)
+        return Candidate(entries, part, pointer, found, int(counts.max()), bool(fits), padding, masked)
+
+    def _counts_edges(self, entries: tuple[str, ...], legal: np.ndarray) -> bool:
+        """Whether the mask has as many ones as these nodes' graph has edges, apart from plain choices."""
+        links = next(
+            (each.edges[0] for each in self._spec.sets if each.edges and entries[0] in each.entries), None
+        )
+        if links is None:
+            return False
+        edges, nodes = (
+            np.array([len(move.before[name]) for move in self._moves]) for name in (links, entries[0])
+        )
+        return bool(np.ptp(edges) and not np.ptp(legal.sum(axis=1) - edges) and (edges > nodes).any())
 
     def _last(self, masks: MaskFormat, part: int, counts: np.ndarray, failed: bool) -> int:
         """Without a mask: whether the last value is a plain choice. A penalty or an error says no."""
@@ -193,7 +219,7 @@ class RowSearch:
         if not counts.all() or counts.max() >= values:
             return int(not counts.all())
         tried = [move for move in self._no_row or () if _parts(masks, move.action)[part] == values - 1]
-        lowest = min(move.reward for move in self._moves)
+        lowest = min(0, *(move.reward for move in self._moves))
         return int(not failed and any(move.reward >= lowest and move.after is not None for move in tried))
 
 

@@ -146,6 +146,10 @@ def survey(
             raise UsageError(
                 f"After {len(alone.trace) - 1} steps of the environment {maker.name}:\n{alone.fault}"
             )
+        if alone.longest_episode == 1 and alone.declared.elapsed and None in alone.ends and not alone.times:
+            raise UsageError(
+                "Each episode is cut off after one decision, with no time or observation to learn from."
+            )
         if maker.elapsed and not (alone.times or owns_its_loop(alone.env)) and alone.steps_played:
             raise UsageError(
                 f"env.elapsed is {maker.elapsed!r}, but no step's info has a number under that key."

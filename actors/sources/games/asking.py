@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from raybow.actors.sources.envs.own_loop import Decision, Ending, OwnLoop, TimeLimit, last_look
-from raybow.actors.sources.envs.reading import to_float
+from raybow.actors.sources.envs.reading import ELAPSED, to_float
 from raybow.actors.sources.games.turns import Episode, Idle, Seats, Turn
 from raybow.common.errors import UsageError
 
@@ -40,9 +40,10 @@ def as_they_ask(game: AskingGame, seats: Seats, seed: int | None, idle: Idle) ->
     asked: Decision | Ending = game.loop.begin(seed)
     while isinstance(asked, Decision):
         seat, reward = seat_of(asked.agent), to_float(asked.reward, "reward", 0.0)
+        info = {key: x for key, x in asked.info.items() if seat in latest or key != ELAPSED}
         returns[seat], latest[seat] = returns[seat] + reward, asked
         asked = game.loop.go_on(
-            (yield Turn(seat, asked.observation, asked.info, reward, False, False, None, False))
+            (yield Turn(seat, asked.observation, info, reward, False, False, None, False))
         )
 
     def by_seat(value: Any) -> dict[int, Any]:

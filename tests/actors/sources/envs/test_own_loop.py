@@ -57,6 +57,37 @@ def test_an_abandoned_simpy_episode_is_unwound_and_leaves_nothing():
     assert unwound == list(range(500)) and not clocks
 
 
+def test_a_process_that_is_collected_later_cannot_decide_in_another_episode():
+    def simulate(decide, seed):
+        def process():
+            while True:
+                try:
+                    yield clock.timeout(1)
+                finally:
+                    decide([seed])
+
+        gc.collect(0), gc.collect(1)
+        (clock := simpy.Environment()).process(process())
+        clock.run(until=3.5)
+
+    env = raybow.from_loop(simulate, ONE, TWO)
+    for seed in range(30):
+        seen = [env.reset(seed=seed)[0], *(env.step(0)[0] for _ in range(2))]
+        assert seen == [[seed]] * 3 and env.step(0)[2]
+
+
+def test_pay_before_the_first_decision_counts_in_the_return_alone_and_masks_may_come_only_when_needed():
+    def simulate(decide, seed):
+        decide([0.0], -1000.0), decide([1.0], 1.0, mask=[0, 1])
+        return 1.0
+
+    plan = resolve(None, lambda: raybow.from_loop(simulate, ONE, TWO), {}, processes="one")
+    envs = make_batch(plan.maker, plan.spec, [0])
+    steps = [envs.reset(), envs.step(np.ones(1, int)), envs.step(np.ones(1, int))]
+    assert [(x.reward[0], x.moved[0]) for x in steps] == [(-1000, False), (1, True), (1, True)]
+    assert plan.spec.mask_optional
+
+
 def test_an_error_keeps_its_traceback():
     def simulate(decide, seed):
         raise ZeroDivisionError("no staff")
