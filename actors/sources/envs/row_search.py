@@ -150,7 +150,7 @@ class RowSearch:
         mask = self._spec.mask_entry.path if self._spec.masked else None
         entries = [e for e in self._spec.inputs if e.shape[:1] == (rows,) and e.path != mask]
         entries = [e for e in entries if len(e.shape) < 3 or e.name == self._points_at]
-        tables = [(e.name,) for e in entries if len(e.shape) > 1]
+        tables: list[tuple[str, ...]] = [(e.name,) for e in entries if len(e.shape) > 1]
         if (
             len(tables) > 1
             and sum(0 <= self._spec.actions.sizes[part] - rows <= 1 for part in self._parts) > 1
@@ -171,7 +171,7 @@ class RowSearch:
         chosen = np.array([_parts(masks, move.action)[part] for move in moves])
         if padded or (masked and not np.ptp(counts)):
             moving, last = 0, max(0, values - int(counts.max()))
-            beyond = legal.any(axis=0)[counts[0] :]
+            beyond = legal[:, counts[0] :].max(axis=0)
             last = last if padded else int(beyond.any() and len(beyond) - beyond.argmax())
         else:
             moving, last = (
