@@ -26,10 +26,12 @@ class Sized(NamedTuple):
     masks: MaskFormat
     seating: Seating | None
     rules: RowRules
+    everything: np.ndarray  # [1, masks.size], the mask that allows all actions
 
     @classmethod
     def of(cls, spec: EnvSpec) -> Self:
-        return cls(spec, spec.mask_format(), spec.seating() if spec.game else None, RowRules(spec))
+        masks, seating = spec.mask_format(), spec.seating() if spec.game else None
+        return cls(spec, masks, seating, RowRules(spec), np.ones((1, masks.size), bool))
 
 
 class Asked(NamedTuple):
@@ -44,6 +46,12 @@ class Asked(NamedTuple):
         if not self.depth:
             return self.arrays
         return stacked(self.arrays, self.depth, self.arrays, np.zeros(1, bool), before and before.stacks)
+
+    def actions(self, numbers: np.ndarray) -> list[Any]:
+        """`action` for each of a batch, all of which are of this size and seat."""
+        if self.sized.seating or self.sized.spec.actions.container != "array":
+            return list(map(self.action, numbers))
+        return list(self.sized.spec.actions.decode(numbers))
 
     def action(self, numbers: np.ndarray) -> Any:
         """In the environment's own form."""
@@ -76,7 +84,7 @@ class Reader:
         finite: bool = True,
     ) -> Asked:
         """An episode that is `over` needs no legal action. Unless it must be `finite`, NaN is read as 0."""
-        (spec, _, seating, _), seat = self._trained, self.seat_of(agent)
+        (spec, _, seating, *_), seat = self._trained, self.seat_of(agent)
         if mask is None and spec.mask_apart:
             mask = own_mask(observation, name=spec.mask_name)
             if mask is None and not spec.mask_optional and (spec.game is None or spec.game.is_masked(seat)):
@@ -107,7 +115,7 @@ class Reader:
         )
 
     def _size_for(self, arrays: Observations, mask: Any) -> Sized:
-        spec, masks, _, _ = self._trained
+        spec, masks, *_ = self._trained
         counts = {each.name: len(np.atleast_1d(arrays[each.entries[0]])) for each in spec.sets}
         if (most := max(counts.values())) > MOST_ROWS:
             raise BadRows(f"The observation has a set of {most:,} rows, and raybow takes {MOST_ROWS:,}.")
@@ -148,7 +156,9 @@ def _frames(spec: EnvSpec, arrays: Observations, whole: bool) -> Observations:
 
 def _legal(sized: Sized, observation: Any, mask: Any, stack: tuple[int, ...], over: bool) -> np.ndarray:
     """`[1, masks.size]`: what both `mask` and the observation's newest frame allow."""
-    spec, masks, _, _ = sized
+    spec, masks, *_ = sized
+    if mask is None and (spec.mask_apart or not spec.masked):
+        return sized.everything
     legal = np.ones(masks.size, bool) if mask is None else masks.read(mask, over=over)
     if spec.masked and not spec.mask_apart:
         entry = spec.mask_entry

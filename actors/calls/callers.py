@@ -87,7 +87,7 @@ class Callers:
 
 
 def viewpoint_of(asked: Asked, observation: Any, mask: Any) -> Viewpoint:
-    spec, _, seating, _ = asked.sized
+    spec, seating = asked.sized.spec, asked.sized.seating
     if seating is None:
         return Viewpoint(observation, mask, {}, None, spec.actions, lambda action: action)
     seat, widen = seating.game.seats[asked.seat], partial(seating.widened, asked.seat, spec.actions)

@@ -100,8 +100,6 @@ def as_arrays(value: Any) -> Any:
 
 
 def as_json(action: Any) -> Any:
-    return (
-        tree.map_structure(lambda x: np.asarray(x).tolist(), action)
-        if tree.is_nested(action)
-        else np.asarray(action).tolist()
-    )
+    if isinstance(action, np.generic | np.ndarray):
+        return action.tolist()
+    return tree.map_structure(lambda x: np.asarray(x).tolist(), action)

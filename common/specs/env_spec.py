@@ -1,5 +1,6 @@
 """The entries of an observation, and together with the actions the spec of an environment."""
 
+import functools
 import math
 import operator
 from collections.abc import Collection
@@ -330,6 +331,7 @@ def unlearnable(observation_spec: Any, ignore: Collection[str]) -> dict[str, str
     }
 
 
+@functools.lru_cache(2 * MOST_ENTRIES)
 def _name(path: nests.Path) -> str:
     return MASK if path[-1:] == (MASK,) else nests.dotted(path) or "observation"
 

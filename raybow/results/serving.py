@@ -26,7 +26,7 @@ from raybow.store.locations import Location, for_reading, is_uri
 from raybow.store.policies import StoredPolicy, read_policy
 
 # Each size is a program of its own. With sets, it is one for each size of those too.
-_BATCH_SIZES, _BATCH_SIZES_WITH_SETS = (1, 8, 32), (1, 16)
+_BATCH_SIZES, _BATCH_SIZES_WITH_SETS = (1, 8, 64), (1, 16)
 _FOLLOW_SECONDS, _FOLLOW_SECONDS_AT_A_URI = 1.0, 30.0
 
 
@@ -84,7 +84,7 @@ class PolicyDesk:
     def answer(self, tickets: list[_Ticket]) -> list[Answer]:
         alike, most, answers = defaultdict(list), max(self._policies), dict[int, Answer]()
         for number, ticket in enumerate(tickets):
-            alike[id(ticket.asked.sized)].append(number)
+            alike[id(ticket.asked.sized), ticket.asked.seat].append(number)
         with self._between_batches:
             for numbers in alike.values():
                 for batch in (numbers[at : at + most] for at in range(0, len(numbers), most)):
@@ -125,10 +125,8 @@ class PolicyDesk:
             np.concatenate([asked.mask for asked, _ in padded]),
             np.concatenate([x.memory if x else self._no_memory for x in before]) if self._remembers else None,
         )
-        answers = [
-            Answer(action=as_json(x.asked.action(n)))
-            for x, n in zip(tickets, decision.actions.numpy(), strict=False)
-        ]
+        actions = tickets[0].asked.actions(np.asarray(decision.actions)[: len(tickets)])
+        answers = [Answer(action=as_json(action)) for action in actions]
         for row, (_, line) in enumerate(tickets):
             if line is not None:
                 line.held.state, line.answer = State(each[row], state.memory[row, None].copy()), answers[row]
@@ -136,12 +134,12 @@ class PolicyDesk:
 
 
 def _legal_action(rule: Rule, viewpoint: Viewpoint, asked: Asked) -> Any:
-    _, masks, _, rules = asked.sized
+    masks = asked.sized.masks
     action = rule.act(viewpoint)
     numbers = (
         None if viewpoint.actions.encode(action) is None else masks.actions.encode(viewpoint.widen(action))
     )
-    if numbers is None or not masks.allows(rules.narrowed(asked.mask, asked.arrays), numbers[None])[0]:
+    if numbers is None or not masks.allows(asked.mask, numbers[None])[0]:
         raise UsageError(f"{rule.name} was to answer, but played {action!r:.80}, which is not legal.")
     return action
 
