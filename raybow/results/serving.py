@@ -1,5 +1,6 @@
 """A stored policy behind HTTP."""
 
+import gc
 import threading
 from collections import defaultdict
 from collections.abc import Callable
@@ -117,13 +118,16 @@ class PolicyDesk:
 
     def _decide(self, tickets: list[_Ticket]) -> list[Answer]:
         size = min(size for size in self._policies if size >= len(tickets))
-        padded = tickets + tickets[:1] * (size - len(tickets))
-        before = [line.held.state if line else None for _, line in padded]
-        each = [asked.stacks_after(state) for (asked, _), state in zip(padded, before, strict=True)]
+        before = [line.held.state if line else None for _, line in tickets]
+        each = [asked.stacks_after(state) for (asked, _), state in zip(tickets, before, strict=True)]
+
+        def padded(rows: list[np.ndarray]) -> np.ndarray:
+            return np.concatenate(rows).take(np.arange(size), axis=0, mode="clip")
+
         decision, state = self._policies[size].decide(
-            {name: np.concatenate([stacks[name] for stacks in each]) for name in each[0]},
-            np.concatenate([asked.mask for asked, _ in padded]),
-            np.concatenate([x.memory if x else self._no_memory for x in before]) if self._remembers else None,
+            {name: padded([stacks[name] for stacks in each]) for name in each[0]},
+            padded([asked.mask for asked, _ in tickets]),
+            padded([x.memory if x else self._no_memory for x in before]) if self._remembers else None,
         )
         actions = tickets[0].asked.actions(np.asarray(decision.actions)[: len(tickets)])
         answers = [Answer(action=as_json(action)) for action in actions]
@@ -163,6 +167,7 @@ def serve(
 
     stored = read()
     desk = PolicyDesk(build_network(stored, torso), Rule(fallback) if fallback else None, most_episodes)
+    gc.freeze()  # Each full collection would otherwise go through all of TensorFlow's objects.
     server, complained = Server(desk, address), False
     try:
         tell(f"Serving the policy of {directory} at {server.address}")
