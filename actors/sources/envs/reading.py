@@ -192,8 +192,9 @@ class Inspector:
             stuck = ~steps.observation[MASK].reshape(len(steps.reward), -1).any(axis=1)
             for row in np.flatnonzero(stuck & (steps.first | ~steps.ended)).tolist():
                 problems.setdefault(row, self._empty_mask)
-        if self._rows:
-            problems = self._rows.problems(steps.observation, steps.first | ~steps.ended) | problems
+        if self._rows:  # A seat that is out has a discount of 0, and no rows.
+            asked = steps.first | (~steps.ended & (steps.discount > 0))
+            problems = self._rows.problems(steps.observation, asked) | problems
         for row in (
             () if steps.elapsed is None else ((steps.elapsed < 0) | np.isinf(steps.elapsed)).nonzero()[0]
         ):
