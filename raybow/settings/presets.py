@@ -79,9 +79,7 @@ VECTORS: Settings = {
 # Each part changes little of a return, so further steps would drown it in their luck.
 PARTS: Settings = {"agent.n_step": 1}
 # A proposer changes quickly, and its critic has to hear soon what came of that.
-# It climbs the critic's slope, which is smoother for one number than for atoms.
 RANGES: Settings = {
-    "agent.head": "scalar",
     "agent.learning_rate": 1e-3,
     "agent.rate_decay_updates": 0,
     "agent.target_period_updates": 32,

@@ -174,7 +174,7 @@ def test_a_slow_simulator_gets_more_updates_unless_the_run_is_repeatable_or_the_
     ("env", "settings", "head", "fine"),
     [
         ("MountainCar-v0", {}, "twohot", False),
-        ("Pendulum-v1", {}, "scalar", True),
+        ("Pendulum-v1", {}, "twohot", True),
         ("Pendulum-v1", {"agent.action_bins": 5}, "twohot", False),
         ("Pendulum-v1", {"network.memory": 8}, "categorical", True),
         ("MinAtar/Breakout-v0", {}, "categorical", False),
