@@ -119,7 +119,10 @@ def _pointing(spec: EnvSpec, found: RowFindings, config: Config, entities: list[
                 likely = each.most_rows >= _MANY_ROWS and each.most_rows + each.pointer.plain >= values - 1
                 likely |= each.most_rows > 0 and each.masked and values >= _MANY_ROWS
             else:
-                is_a_table = len(first.shape) == 2 and each.most_rows >= _MANY_ROWS and not spec.game
+                # One without a mask may be a window of time, which dense layers learn far sooner.
+                is_a_table = (
+                    len(first.shape) == 2 and each.most_rows >= _MANY_ROWS and each.masked and not spec.game
+                )
                 likely = each.pointer.plain <= 1 and (is_a_table or first in entities)
             usable = each.fits and math.prod(sizes) // values <= MOST_COMBINATIONS
             if usable and (first.ragged or tables) and (likely or each.evidence > CLEAR):

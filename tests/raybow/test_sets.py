@@ -212,12 +212,9 @@ def test_it_learns_which_job_on_which_machine_with_memory_and_another_head(tmp_p
     assert share_of_the_best(run.directory, Assign(room=20), options) > 0.9
 
 
-@pytest.mark.learning
-def test_a_window_of_time_loses_nothing_to_the_pointer(tmp_path):
-    run = raybow.train(
-        env=f"{FILE}:Window", steps=24_000, inline=True, out=tmp_path, overrides={"eval.period_steps": 10**5}
-    )
-    assert "points at a row" in (tmp_path / "logs/run.log").read_text() and run.final["mean"] > 0.97
+def test_a_window_of_time_keeps_the_dense_network_and_if_pointed_at_its_places():
+    assert not planned("Window").spec.sets
+    assert planned("Window", {"env.points_at": "observation"}).spec.pointed.places == 8
 
 
 @pytest.mark.recovery
