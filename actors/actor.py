@@ -50,7 +50,6 @@ class Actor:
         # Of the present order.
         self._episodes: list[Finished] = []
         self._inserted: Counter[int] = Counter()
-        self._sending_seconds = 0.0
 
     def connect(self, shards: Shards) -> None:
         self._sender.connect(shards)
@@ -62,7 +61,7 @@ class Actor:
     def act(self, order: ActOrder) -> ActReport:
         started = time.monotonic()
         last_chunk, deadline = self.chunks() + order.chunks, started + order.seconds
-        self._episodes, self._inserted, self._sending_seconds = [], Counter(), 0.0
+        self._episodes, self._inserted, self._sender.waited_seconds = [], Counter(), 0.0
         self._follow(order)
         loops, link = [shift.loop for shift in self._shifts], self._link
         for loop in loops:
@@ -85,7 +84,7 @@ class Actor:
             returns=ended.mean_returns().tolist(),
             faults=[fault for shift in self._shifts for fault in shift.source.envs.take_faults()],
             weights_version=self._shifts[0].behaviour.version,
-            busy_seconds=time.monotonic() - started - self._sending_seconds,
+            busy_seconds=time.monotonic() - started - self._sender.waited_seconds,
             env_seconds=sum(loop.env_seconds for loop in loops),
             measures=measures,
             seat_returns=np.nan_to_num(ended.returns[~ended.failed]) if seats > 1 else None,
@@ -142,6 +141,4 @@ class Actor:
         self._chunks_of_shifts += chunk is not None
         if chunk is None or not chunk.size:
             return
-        started = time.monotonic()
         self._inserted += self._sender.send(chunk, self._number + self._chunks_of_shifts)
-        self._sending_seconds += time.monotonic() - started
