@@ -1,5 +1,6 @@
 """Runs the `raybow` command for the benchmarks, and reads what it leaves."""
 
+import argparse
 import contextlib
 import json
 import subprocess
@@ -89,3 +90,12 @@ def steady_rate(status: Callable[[], Row], counter: str = "updates", seconds: in
 def train(arguments: str) -> Iterator[Run]:
     with tempfile.TemporaryDirectory() as out, Run(Path(out), f"train {arguments} --out {out}") as run:
         yield run
+
+
+def parse_tasks(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, list[str]]:
+    """The tasks, seeds and `parser`'s own arguments, and the flags after `--`, which go to `raybow train`."""
+    parser.add_argument("tasks", nargs="*")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    words = [*sys.argv[1:], "--"]
+    end = words.index("--")
+    return parser.parse_args(words[:end]), words[end + 1 : -1]

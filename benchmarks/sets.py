@@ -7,7 +7,6 @@ All play the same fresh instances. The optima of Tour and JobShop need `ortools`
 
 import argparse
 import functools
-import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -15,7 +14,7 @@ from typing import Any
 
 import numpy as np
 from problems import sets
-from runs import train
+from runs import parse_tasks, train
 
 import raybow
 
@@ -70,11 +69,8 @@ def verdict(name: str, policy: Any, size: dict[str, int], episodes: int) -> str:
 
 
 def main() -> None:
-    words = [*sys.argv[1:], "--"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    arguments, flags = parser.parse_args(words[: words.index("--")]), words[words.index("--") + 1 : -1]
+    arguments, flags = parse_tasks(parser)
     for name in arguments.tasks or TASKS:
         for seed in arguments.seeds:
             with train(f"--env {sets.__file__}:{name} --seed {seed} {' '.join(flags)}") as run:

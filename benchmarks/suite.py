@@ -8,14 +8,13 @@ with the same seeds as both ends. MuJoCo's tasks need `gymnasium[mujoco]`.
 
 import argparse
 import inspect
-import sys
 from collections.abc import Callable
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
 import gymnasium
 from problems import operations, rounds
-from runs import train
+from runs import parse_tasks, train
 
 import raybow
 
@@ -83,12 +82,9 @@ def verdict(task: Task, earned: float) -> str:
 
 
 def main() -> None:
-    words = [*sys.argv[1:], "--"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*")
     parser.add_argument("--held-out", action="store_true")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    arguments, flags = parser.parse_args(words[: words.index("--")]), words[words.index("--") + 1 : -1]
+    arguments, flags = parse_tasks(parser)
     tasks = HELD_OUT if arguments.held_out else TUNING
     for name in arguments.tasks or tasks:
         runs = [learnt(tasks[name], seed, flags) for seed in arguments.seeds]
