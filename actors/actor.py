@@ -37,8 +37,13 @@ class Actor:
         *,
         link: Link | None = None,
         first_priorities: Callable[[Chunk], np.ndarray] | None = None,
+        log: Shift | None = None,
     ) -> None:
-        """`rng` is the one that the shifts' policies draw from."""
+        """`rng` is the one that the shifts' policies draw from.
+
+        A `log` beside simulators gives the first rows, and then one for each step. Its rows are no steps.
+        """
+        self._log, self._log_start = log, config.data.start_steps
         self._number, self._shifts, self._link, self._rng = number, shifts, link, rng
         self._sender = Sender(config, layout, first_priorities)
         self._turns = itertools.cycle(shifts)
@@ -72,7 +77,11 @@ class Actor:
             and time.monotonic() < deadline
             and (link is None or link.is_up)
         ):
-            self._step(next(self._turns))
+            shift = next(self._turns)
+            if self._log is None or order.progress >= self._log_start:
+                self._step(shift)
+            if self._log is not None and shift is self._shifts[0]:
+                self._send(self._log.play(self._log.loop.decide())[1])
         self._play_decided()
         seats, measures = self._shifts[0].source.seats, Measures()
         ended = Finished.joined(self._episodes, seats)
@@ -116,7 +125,7 @@ class Actor:
     def _follow(self, order: ActOrder) -> None:
         if self._link is not None and order.inference is not None:
             self._link.connect(order.inference)
-        for shift in self._shifts:
+        for shift in filter(None, (*self._shifts, self._log)):
             shift.behaviour.follow(order, order.actors * len(self._shifts))
             if not self._started:
                 self._send(shift.start())

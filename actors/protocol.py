@@ -136,6 +136,8 @@ class Baseline(Figure):
     """From the differences episode by episode, so the luck that both had cancels out."""
     paired: bool = True
     """False for simulators that call in, which take no seeds."""
+    departures: dict[str, Any] | None = None
+    """How often the policy would not have taken the baseline's action, and where."""
 
 
 class Conclusion(NamedTuple):

@@ -4,7 +4,7 @@ from raybow.actors.adders import Adder
 from raybow.actors.adders.n_step import NStepAdder
 from raybow.actors.adders.ragged import RaggedAdder
 from raybow.actors.adders.sequence import SequenceAdder
-from raybow.actors.exploration.behaviour import Behaviour
+from raybow.actors.exploration.behaviour import Behaviour, LoggedBehaviour
 from raybow.actors.loop import EnvironmentLoop, Finished
 from raybow.actors.sources.protocol import Moves, Source
 from raybow.common.config import Config
@@ -18,7 +18,12 @@ class Shift:
     """From `start` on."""
 
     def __init__(
-        self, config: Config, source: Source, behaviour: Behaviour, layout: Layout, phase: float
+        self,
+        config: Config,
+        source: Source,
+        behaviour: Behaviour | LoggedBehaviour,
+        layout: Layout,
+        phase: float,
     ) -> None:
         self.source, self.behaviour = source, behaviour
         self._memory = config.network.memory
@@ -45,7 +50,7 @@ def adder_for(config: Config, source: Source, layout: Layout, phase: float) -> A
     def for_fixed_streams() -> Adder:
         if config.network.memory:
             return SequenceAdder(config)
-        guided = config.guide.policy is not None
+        guided = config.imitates
         return NStepAdder(
             config.agent, config.env.frame_stack, config.actors.chunk_steps, guided=guided, phase=phase
         )

@@ -15,6 +15,8 @@ from pydantic import (
 
 BUILT_IN_TORSOS = ("auto", "mlp", "minatar", "nature", "impala", "btr")
 MOST_ACTORS = 4096
+LOG = "<log> "
+"""Starts the `env.id` of a run that has a log and no simulator."""
 
 
 def _whole(value: Any) -> Any:
@@ -49,6 +51,7 @@ Sizes = Annotated[tuple[Annotated[Count, Field(le=16_384)], ...], BeforeValidato
 Kwargs = Annotated[dict[str, Any], AfterValidator(_plain_data)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Auto = Literal["auto"]
+Role = Literal["episode", "action", "reward", "terminated", "truncated", "action_mask"]
 GameKind = Literal["team", "rivals", "minimax"]
 
 
@@ -80,6 +83,24 @@ class EnvConfig(Section):
     """The entry whose rows the action chooses among, or `none`. `auto` goes by random play."""
     plain_choices: Annotated[tuple[Few, Few, Few], BeforeValidator(_one_or_more)] | None = None
     """Values of that action that are no row: how many before the rows, right after them, and at the end."""
+
+
+class DataConfig(Section):
+    path: str | None = None
+    """A log of decisions to learn from: a CSV or Parquet file, a folder of Parquet files, or a Minari data set."""
+    columns: dict[Role, Annotated[Names, Field(min_length=1)]] = {}
+    """The log's own names for `episode`, `action`, `reward`, `terminated`, `truncated` and `action_mask`."""
+    caution: Annotated[float, Field(ge=0)] = 1.0
+    """How strongly the policy is held to the logged actions."""
+    start_steps: Natural = 150_000
+    """With a simulator too, the log's rows that are learnt from before its first step."""
+
+    @field_validator("columns")
+    @classmethod
+    def _one_column_each(cls, columns: dict[Role, tuple[str, ...]]) -> dict[Role, tuple[str, ...]]:
+        if any(len(names) > 1 and not role.startswith("action") for role, names in columns.items()):
+            raise ValueError("only the action and its mask may have several columns")
+        return columns
 
 
 class AgentConfig(Section):
@@ -360,6 +381,7 @@ class Config(Section):
     warm_start: str | None = None
     """Another run's directory, whose best policy gives the first weights."""
     env: EnvConfig
+    data: DataConfig = DataConfig()
     agent: AgentConfig = AgentConfig()
     exploration: ExplorationConfig = ExplorationConfig()
     replay: ReplayConfig = ReplayConfig()
@@ -373,6 +395,15 @@ class Config(Section):
     supervision: SupervisionConfig = SupervisionConfig()
     cluster: ClusterConfig = ClusterConfig()
     stop: StopConfig = StopConfig()
+
+    @property
+    def offline(self) -> bool:
+        """Whether it learns from a log alone."""
+        return self.env.id.startswith(LOG)
+
+    @property
+    def imitates(self) -> bool:
+        return self.guide.policy is not None or self.data.path is not None
 
     @property
     def batch_steps(self) -> int:

@@ -1,6 +1,7 @@
 """Reads what a user's program asks a policy: an observation as its environment gave it, a mask and a seat."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -87,6 +88,12 @@ class Reader:
         (spec, _, seating, *_), seat = self._trained, self.seat_of(agent)
         if mask is None and spec.mask_apart:
             mask = own_mask(observation, name=spec.mask_name)
+            if (
+                spec.mask_columns
+                and isinstance(observation, Mapping)
+                and observation.keys() >= {*spec.mask_columns}
+            ):
+                mask = [observation[name] for name in spec.mask_columns]
             if mask is None and not spec.mask_optional and (spec.game is None or spec.game.is_masked(seat)):
                 raise UsageError(
                     "This policy was trained with action masks, so it needs to know the legal actions. Pass "

@@ -39,7 +39,7 @@ def sequence_spec(config: Config, action_shape: tuple[int, ...] = ()) -> ItemSpe
         "discount_t": Field((seen - 1,), "float32"),
         "learnt": Field((agent.sequence_steps,), "int32"),
     }
-    if config.guide.policy is not None:
+    if config.imitates:
         fields["guided"] = Field((agent.sequence_steps,), "float32")
     # Within a chunk, sequences share their frames. Its last ones reach into the next chunk's.
     period, items = agent.sequence_period_steps, config.sequences_per_chunk

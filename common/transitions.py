@@ -34,7 +34,7 @@ def transition_spec(config: Config, action_shape: tuple[int, ...] = ()) -> ItemS
     stack, number = Field((config.env.frame_stack,), "int32", frames=True), Field((), "float32")
     action = Field(action_shape, "int32")
     fields = {"s_tm1": stack, "a_tm1": action, "r_t": number, "discount_t": number, "s_t": stack}
-    if config.guide.policy is not None:
+    if config.imitates:
         fields["guided"] = number
     if config.agent.episode_steps is not None:
         fields["steps_left"] = Field((2,), "float32")

@@ -24,12 +24,14 @@ class Adam:
     def begin_step(self) -> None:
         self.variables["steps"].assign_add(1)
 
-    def apply(self, gradients: dict[str, tf.Tensor]) -> None:
+    def apply(self, gradients: dict[str, tf.Tensor], pace: tf.Tensor | float = 1.0) -> None:
         """Moves those parameters that have a gradient here. A step may take several calls."""
         steps = tf.cast(self.variables["steps"], tf.float32)
         beta1_power, beta2_power = _BETA1**steps, _BETA2**steps
-        rate = self._learning_rate * (
-            tf.math.rsqrt(1 + steps / self._decay_steps) if self._decay_steps else 1
+        rate = (
+            pace
+            * self._learning_rate
+            * (tf.math.rsqrt(1 + steps / self._decay_steps) if self._decay_steps else 1)
         )
         for name, gradient in gradients.items():
             tf.raw_ops.ResourceApplyAdam(

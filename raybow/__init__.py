@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from raybow.actors.sources.envs.own_loop import TimeLimit, from_loop
     from raybow.api import Run, resume, train
     from raybow.common.policy import Policy
+    from raybow.results.estimation import estimate
     from raybow.results.evaluation import Score, evaluate
     from raybow.results.exporting import Export, export
     from raybow.results.loading import load_policy
@@ -23,6 +24,7 @@ __all__ = [
     "Score",
     "TimeLimit",
     "UsageError",
+    "estimate",
     "evaluate",
     "export",
     "from_loop",
@@ -39,6 +41,7 @@ __getattr__ = lazy_exports(
         **dict.fromkeys(("Score", "evaluate"), "results.evaluation"),
         **dict.fromkeys(("Export", "export"), "results.exporting"),
         **dict.fromkeys(("TimeLimit", "from_loop"), "actors.sources.envs.own_loop"),
+        "estimate": "results.estimation",
         "listen": "actors.calls.listening",
         "Policy": "common.policy",
         "load_policy": "results.loading",

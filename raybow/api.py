@@ -46,6 +46,7 @@ def train(
     config: Location | None = None,
     *,
     env: Env | None = None,
+    data: Location | None = None,
     steps: int | None = None,
     seed: int | None = None,
     actors: int | Literal["auto"] | None = None,
@@ -62,7 +63,8 @@ def train(
     Args:
         config: A preset's name or a YAML file. With neither, the settings follow from the environment.
         env: An environment's name, or a function or class that makes one.
-        steps: Environment steps of all actors together.
+        data: A log of decisions to learn from, with or without an environment.
+        steps: Environment steps of all actors together. With only a log, the rows that are played back.
         seed: Every random stream derives from it.
         actors: The number of actor processes, or `auto`.
         shards: The number of replay processes.
@@ -86,7 +88,7 @@ def train(
     if out is not None:
         for_writing(out).require_no_run()
     plan = plan_run(
-        config, env, with_flags(overrides, steps, seed, actors, shards), address=address, inline=inline
+        config, env, with_flags(overrides, steps, seed, actors, shards, data), address=address, inline=inline
     )
     warm_start = _warm_start(plan)
     plan = _with_torso(plan, lambda: warm_start)
@@ -190,9 +192,15 @@ def resume(
 
 
 def with_flags(
-    overrides: Mapping[str, Any] | None, steps: Any, seed: Any, actors: Any, shards: Any
+    overrides: Mapping[str, Any] | None,
+    steps: Any,
+    seed: Any,
+    actors: Any,
+    shards: Any,
+    data: Location | None = None,
 ) -> dict[str, Any]:
     flags = {"steps": steps, "seed": seed, "actors.count": actors, "replay.shards": shards}
+    flags["data.path"] = None if data is None else os.fspath(data)
     return flatten(overrides or {}) | {key: value for key, value in flags.items() if value is not None}
 
 

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import ctypes
+import dataclasses
 import gc
 import io
 import json
@@ -27,6 +28,7 @@ from raybow.common.redaction import masked, redacted
 from raybow.common.tensorflow.startup import import_tensorflow
 from raybow.common.utils.output import redirected
 from raybow.progress import duration, number
+from raybow.results.figures import estimate_in_words
 from raybow.settings import yaml_text
 from raybow.settings.keys import FIELDS, flatten, to_config
 from raybow.settings.presets import PRESETS
@@ -53,6 +55,7 @@ Torso = Annotated[
 ]
 EnvArgument = Annotated[str, typer.Argument(metavar="ENV", help=_ENV_HELP)]
 EnvOption = Annotated[str | None, typer.Option("--env", metavar="ENV", help=_ENV_HELP)]
+Data = Annotated[str | None, typer.Option(metavar="PATH", help="A log: CSV, Parquet or a Minari data set.")]
 Steps = Annotated[
     str | None, typer.Option(metavar="N", help="Environment steps of all actors, over the whole run.")
 ]
@@ -71,6 +74,7 @@ def train(
         str | None, typer.Argument(metavar="[PRESET | FILE.yaml]", help=f"Presets: {', '.join(PRESETS)}.")
     ] = None,
     env: EnvOption = None,
+    data: Data = None,
     steps: Steps = None,
     seed: Annotated[
         int | None, typer.Option(metavar="N", help="Every random stream derives from it.")
@@ -93,7 +97,7 @@ def train(
 ) -> None:
     """Train a new agent."""
     overrides = api.with_flags(
-        _overrides(assignments), _number(steps, "--steps"), seed, _number(actors, "--actors"), shards
+        _overrides(assignments), _number(steps, "--steps"), seed, _number(actors, "--actors"), shards, data
     )
     numbers = None if seeds is None else many.parse_seeds(seeds, overrides)
     if dry_run:
@@ -145,6 +149,7 @@ def evaluate(
     env: Annotated[
         str | None, typer.Option("--env", metavar="ENV", help="Another environment with the same specs.")
     ] = None,
+    data: Data = None,
     checkpoint: Checkpoint = "best",
     video: Annotated[
         str | None, typer.Option(metavar="FILE", help="Film the first episode, as .mp4 or .gif.")
@@ -160,7 +165,21 @@ def evaluate(
     assignments: Assignments = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score a run's policy on fresh episodes."""
+    """Score a run's policy on fresh episodes, or estimate it from a log."""
+    with for_reading(directory) as run:
+        from_a_log = data is not None or (
+            env is None and run.holds("config.yaml") and run.read_config().offline
+        )
+    if from_a_log:
+        if env or video or opponent or baseline:
+            raise UsageError(
+                "An estimate from a log plays no simulator, so it takes no --env, --video, --opponent or --baseline."
+            )
+        options: dict[str, Any] = {"checkpoint": checkpoint, "seed": seed, "torso": torso}
+        found = dataclasses.asdict(
+            raybow.estimate(directory, data, overrides=_overrides(assignments), **options)
+        )
+        return print(json.dumps(found) if as_json else "\n".join(estimate_in_words(found)))
     with _prints_to_stderr():
         score = raybow.evaluate(
             directory,
@@ -207,6 +226,29 @@ def export(
         f"Wrote {done.path}. On 1,000 random observations its values are within "
         f"{done.largest_difference:.1g} of the policy's.\n{done.description} describes its use."
     )
+
+
+@app.command()
+def record(
+    env: EnvArgument,
+    policy: Annotated[
+        str, typer.Option(metavar="WHO", help="A rule as file.py:name, a run directory or random.")
+    ],
+    out: Annotated[str, typer.Option(metavar="PATH", help="A new .csv or .parquet file.")],
+    episodes: Annotated[int, typer.Option(metavar="N", min=1, help="Exactly this many are played.")] = 100,
+    seed: Annotated[int, typer.Option(metavar="N", min=0, help="The episodes derive from it.")] = 0,
+    noise: Annotated[
+        float, typer.Option(metavar="SHARE", min=0, max=1, help="The chance of a random legal action.")
+    ] = 0.0,
+    assignments: Assignments = None,
+) -> None:
+    """Write a log of a rule's or a run's decisions."""
+    from raybow.offline.recording import record as write
+
+    config = to_config(_overrides(assignments) | {"env.id": env, "seed": seed})
+    with _prints_to_stderr():
+        rows, mean = write(config, policy, episodes, noise, out)
+    print(f"Wrote {rows:,} rows to {out}. The {episodes:,} episodes earned {number(mean)} on average.")
 
 
 @app.command()
@@ -336,9 +378,10 @@ def _maker(env: str, overrides: dict[str, Any]) -> EnvMaker:
 
 
 def _conclude(run: api.Run) -> None:
+    kind = "return in the model of the log" if "logged" in (run.final or {}) else "eval return"
     print(
         f"Finished in {duration(run.seconds)}: {run.env_steps:,} steps, {run.updates:,} updates, "
-        f"eval return {number(run.eval_return)}{run.eval_note}.\nThe run is in {redacted(str(run.directory))}"
+        f"{kind} {number(run.eval_return)}{run.eval_note}.\nThe run is in {redacted(str(run.directory))}"
     )
 
 

@@ -59,7 +59,7 @@ def seeds_text(statuses: dict[int, dict[str, Any]]) -> str:
         text = f"{'dead' if status.get('dead') else status['state']}, {status.get('env_steps', 0):,} steps"
         if final := status.get("final"):
             means.append(final["mean"])
-            text += f", best policy {earnings(final)}"
+            text += f", best policy {'estimated at ' * ('logged' in final)}{earnings(final)}"
             text += f". {outcome(final)}" if final["baseline"] else ""
         elif status.get("eval_return") is not None:
             text += f", eval return {eval_return(status)}"

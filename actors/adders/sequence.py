@@ -24,7 +24,7 @@ class SequenceAdder:
 
     def __init__(self, config: Config) -> None:
         self._agent = agent = config.agent
-        self._guided = config.guide.policy is not None
+        self._guided = config.imitates
         self._stack, self._sequences = config.env.frame_stack, config.sequences_per_chunk
         self._lead = agent.sequence_steps - agent.sequence_period_steps  # how far back a sequence may start
         self._history = self._lead + self._stack - 1

@@ -70,6 +70,8 @@ def _array(entry: Entry) -> Schema:
     schema: Schema = {
         "type": "number" if entry.is_float else ["boolean", "integer"] if entry.dtype == "bool" else "integer"
     }
+    if entry.words:
+        return {"type": "string", "examples": entry.words}
     for length in reversed(entry.free_shape):
         schema = {"type": "array", "items": schema} | (
             {"minItems": length, "maxItems": length} if length else {}

@@ -1,6 +1,7 @@
 """The evaluator: plays whole episodes with one version of the weights, without noise."""
 
 import contextlib
+import dataclasses
 import math
 import time
 from collections.abc import Callable, Generator
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 
 from raybow.actors.evaluation import conclusion
 from raybow.actors.evaluation.called import CalledEpisodes
+from raybow.actors.evaluation.departures import Watched
 from raybow.actors.evaluation.episodes import Episodes
 from raybow.actors.evaluation.judge import Judge
 from raybow.actors.evaluation.rounds import LEAST_ROUND, OutOfTime, Playing, Rounds, Wanted, exactly
@@ -77,7 +79,7 @@ class Evaluator:
 
     def score(self, episodes: int, seed: int, purpose: str) -> tuple[Played, Played | None]:
         """The network's present weights and the baseline, in environments made with that purpose's seeds."""
-        return _to_the_end(self._score(seed, purpose, exactly(episodes), self._baseline))
+        return to_the_end(self._score(seed, purpose, exactly(episodes), self._baseline))
 
     def close(self) -> None:
         self._episodes.envs.close()
@@ -111,7 +113,12 @@ class Evaluator:
         wanted = conclusion.precisely(self._rounds, terms.env_steps) if count == "auto" else exactly(count)
         purpose, in_training = f"conclusion at step {terms.env_steps}", None
         parts = 1 + (self._baseline is not None) + (self._in_training is not None)
-        played, theirs = yield from self._score(seed, purpose, wanted, self._baseline, time_share=1 / parts)
+        watched = None
+        if self._baseline and isinstance(self._episodes, Episodes) and len(self._episodes.sides) == 1:
+            watched = Watched(self._baseline, self._episodes.network, self._episodes.envs.spec)
+        played, theirs = yield from self._score(
+            seed, purpose, wanted, watched or self._baseline, time_share=1 / parts
+        )
         if self._in_training is not None:
             self.close()  # A simulator may allow only so many instances.
             self._episodes = self._in_training()
@@ -120,6 +127,8 @@ class Evaluator:
                 in_training = conclusion.figure(again, terms.seen_in_training)
         paired = not self._config.env.calls_in
         baseline = conclusion.compared(played.returns, theirs, terms.seen, paired=paired) if theirs else None
+        if baseline and watched:
+            baseline = dataclasses.replace(baseline, departures=watched.summary())
         return Conclusion(conclusion.figure(played, terms.seen), baseline, in_training)
 
     def _score(
@@ -141,7 +150,7 @@ class Evaluator:
         return played, None
 
 
-def _to_the_end(playing: Generator[None, None, Result]) -> Result:
+def to_the_end(playing: Generator[None, None, Result]) -> Result:
     try:
         while True:
             next(playing)

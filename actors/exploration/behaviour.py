@@ -62,3 +62,22 @@ class Behaviour:
         for name, part in self._stateful.items():
             part.restore(under(name, state))
         return {name: x for name, x in state.items() if not name.startswith(_PREFIXES)}
+
+
+class LoggedBehaviour:
+    """That of a log's controller, which nothing changes. A `network` only keeps its memory up to date."""
+
+    version = None
+
+    def __init__(self, policy: Policy, network: Following | None) -> None:
+        self.policy, self._network = policy, network
+
+    def follow(self, order: ActOrder, shifts: int) -> None:
+        if order.weights is not None and self._network is not None:
+            self._network.want(order.weights)
+
+    def state(self) -> Arrays:
+        return {}
+
+    def restore(self, state: Arrays) -> Arrays:
+        return state

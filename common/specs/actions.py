@@ -43,6 +43,8 @@ class Leaf(BaseModel):
     dtype: str
     low: tuple[int | float, ...]
     high: tuple[int | float, ...]
+    choices: tuple[str | int | float, ...] = ()
+    """The words or set points of a log's action. Its bounds are then those of an index into them."""
 
     @property
     def path(self) -> nests.Path:
@@ -63,6 +65,8 @@ class Leaf(BaseModel):
         return [f"{name}{list(index) if index else ''}" for index in np.ndindex(self.shape)]
 
     def describe(self) -> str:
+        if self.choices:
+            return f"{nests.dotted(self.path) or 'action'}: one of {', '.join(map(str, self.choices))}"
         ranges = [f"{low:g}..{high:g}" for low, high in self.bounds]
         shown = (
             ranges[:1]
@@ -202,20 +206,31 @@ class Actions(BaseModel):
 
     def encode(self, action: Any) -> np.ndarray | None:
         """The numbers of one action, or of the nearest, or `None` if it is no action of this space."""
-        numbers = []
-        for leaf, levels in self.by_leaf(self.levels):
+        values = []
+        for leaf in self.leaves:
             try:
-                values = np.asarray(nests.pick(action, leaf.path), float).reshape(len(leaf.low))
+                value = nests.pick(action, leaf.path)
+                value = index_among(leaf.choices, value) if leaf.choices else value
+                values.append(np.asarray(value, float).reshape(len(leaf.low)))
             except (LookupError, AttributeError, TypeError, ValueError):
                 return None
-            low, width = np.array(leaf.low), np.subtract(leaf.high, leaf.low)
-            slack = 1e-6 * width * leaf.is_float
-            within = (values >= low - slack) & (values <= low + width + slack)
-            if not (within.all() and (leaf.is_float or (values % 1 == 0).all())):
-                return None
-            places = (values - low) * ((levels - 1) / np.where(width, width, 1))
-            numbers += places.round().clip(0, levels - 1).astype(int).tolist()
-        return np.array(numbers @ strides(self.sizes) if self.is_table else numbers)
+        numbers, possible = self.nearest(np.concatenate(values))
+        return np.array(self.joined(numbers)) if possible else None
+
+    def nearest(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For the values `[..., parts]` of actions: their parts' numbers, and whether they are possible."""
+        low, high, slack, per_unit = self._decoder.ranges
+        within = np.fmin(np.fmax(values, low), high)
+        possible = np.abs(values - np.where(slack, within, np.rint(within))) <= slack
+        return np.rint((within - low) * per_unit).astype(int), possible.all(axis=-1)
+
+    def joined(self, parts: np.ndarray) -> np.ndarray:
+        """From the numbers `[..., parts]` to `[..., *shape]`."""
+        return (parts @ self._decoder.strides if self.is_table else parts).astype(np.int32)
+
+    def in_parts(self, numbers: np.ndarray) -> np.ndarray:
+        """The reverse of `joined`."""
+        return digits(numbers, self.sizes) if self.is_table else numbers
 
     @functools.cached_property
     def _decoder(self) -> "_Decoder":
@@ -233,6 +248,13 @@ class _Decoder:
             )
             for leaf, parts in actions.by_leaf(range(len(actions.sizes)))
         ]
+        low, high, is_float = np.array(
+            [(*ends, x.is_float) for x in actions.leaves for ends in x.bounds], float
+        ).T
+        per_unit = np.subtract(actions.levels, 1) / np.where(high > low, high - low, 1)
+        self.ranges = low, high, 1e-6 * np.maximum(high - low, 1e-30) * is_float, per_unit
+        self.strides = strides(self._table or [])
+        self._choices = [np.array(leaf.choices) if leaf.choices else None for leaf in actions.leaves]
         self._routes = [((actions.container, leaf.key), *leaf.inner) for leaf in actions.leaves]
 
     def __call__(self, numbers: np.ndarray) -> Any:
@@ -242,6 +264,7 @@ class _Decoder:
             _values(numbers[..., parts], *scale).reshape(numbers.shape[:-1] + shape)[()]
             for parts, scale, shape in self._leaves
         ]
+        arrays = [x if own is None else own[x] for x, own in zip(arrays, self._choices, strict=True)]
         return _nest(list(zip(self._routes, arrays, strict=True)))
 
 
@@ -252,6 +275,17 @@ def _values(numbers: np.ndarray, levels: Any, low: Any, high: Any, dtype: str) -
         return np.minimum(np.maximum(low * (1 - share) + high * share, low), high).astype(dtype)
     steps = np.rint(numbers * ((high - low) / np.maximum(levels - 1, 1)))
     return (low + steps.astype(np.int64)).astype(dtype)
+
+
+def index_among(choices: Sequence[str | float], value: Any) -> int:
+    """Or -1. Letter case does not count, nor do the digits of a number that float32 lacks."""
+    for index, choice in enumerate(choices):
+        if isinstance(choice, str):
+            if choice.casefold() == str(value).strip().casefold():
+                return index
+        elif not isinstance(value, str) and np.float32(choice) == np.float32(value):
+            return index
+    return -1
 
 
 def strides(sizes: Sequence[int]) -> np.ndarray:

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict
 from raybow.common.errors import UsageError
 from raybow.common.specs import nests
 from raybow.common.specs.action_masks import MASK, NO_ENTRY, BadMask, MaskForm, MaskFormat
-from raybow.common.specs.actions import Actions
+from raybow.common.specs.actions import Actions, index_among
 from raybow.common.specs.game import Game, Seating
 from raybow.common.specs.sets import MOST_EDGES, MOST_ROWS, BadRows, Pointer, RowSet
 from raybow.common.utils.user_code import did_you_mean
@@ -58,6 +58,8 @@ class Entry(BaseModel):
     depth: int | None = None
     listed: bool = False
     """As in `nests.VariableArray`."""
+    words: tuple[str, ...] = ()
+    """Those of a log's column. The entry holds an index into them."""
 
     @property
     def name(self) -> str:
@@ -111,8 +113,12 @@ class Entry(BaseModel):
 
     def convert(self, value: Any) -> np.ndarray:
         """A value of any shape in this entry's dtype. The result may share memory with it."""
+        if self.words and (index := index_among(self.words, value)) < 0:
+            raise UsageError(
+                f"Observation entry {self.name!r} is {value!r:.80}, but the log had only {', '.join(self.words):.200}."
+            )
         try:
-            array = np.asarray(value)
+            array = np.asarray(index if self.words else value)
         except ValueError:
             raise UsageError(f"Observation entry {self.name!r} has rows of different lengths.") from None
         if array.dtype == self.dtype:
@@ -189,6 +195,10 @@ class EnvSpec(BaseModel):
     """Its simulator gives masks only now and then, so a policy does not insist on one."""
     elapsed: str | None = None
     """The key of a step's info that holds the time that it took."""
+    from_log: bool = False
+    """It comes from a log's columns, and not from a simulator."""
+    mask_columns: tuple[str, ...] = ()
+    """The columns of that log that held the mask."""
 
     @classmethod
     def from_dm_env(

@@ -1,5 +1,6 @@
 """Paths into nests of dicts, lists and tuples, as dm-tree walks them, and the specs at their leaves."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -78,6 +79,11 @@ def pick(nest: Any, path: Path) -> Any:
 
 def dotted(path: Path) -> str:
     return ".".join(map(str, path))
+
+
+def element_names(name: str, shape: tuple[int, ...]) -> list[str]:
+    """As a log's columns have them, such as `shelf[0]`."""
+    return [name + "".join(f"[{at}]" for at in index) for index in itertools.product(*map(range, shape))]
 
 
 def paths(nest: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:

@@ -119,6 +119,8 @@ def evaluate(
         stored, trained = read_policy(run, checkpoint), run.read_config()
     given = {"eval.opponent": opponent, "eval.baseline": baseline}
     named = {key: os.fspath(name) for key, name in given.items() if name is not None}
+    if trained.offline and env is None:
+        raise UsageError(f"The run in {run.location} has no simulator. Give one as env, or call `estimate`.")
     config = _changed(trained, env, flatten(overrides or {}) | named)
     against, to_beat = (
         name and absolute_player(name) for name in (config.eval.opponent, config.eval.baseline)
@@ -129,6 +131,7 @@ def evaluate(
     maker = held_out(maker_of(config.env.id, config.env, env), config)
     maker, found = surveyed(maker, config, spec, in_pairs=together, apart=False)
     spec = fitted(spec, found.spec, f"the policy in {run.location}")
+    stored = stored.reading(spec)._replace(returns_seen=None) if trained.offline else stored
     config = config.changed({"game.sides": sides_of(found, config)})
     other = read_player("eval.opponent", against, found.spec)
     rival = read_player("eval.baseline", to_beat, found.spec)
@@ -223,7 +226,14 @@ def _changed(config: Config, env: Env | None, overrides: Settings) -> Config:
     for key in overrides:
         if not key.startswith(_CHANGEABLE):
             raise UsageError(f"{key} has no bearing on eval. Set only {', '.join(_CHANGEABLE)}.")
-    named = {"env.id": env} if isinstance(env, str) else {}
+    named: Settings = {"env.id": env} if isinstance(env, str) else {}
+    if config.offline:  # These have named the log's columns, and an actor's streams were no simulators.
+        named = {
+            "env.id": "simulator",
+            "env.ignore": (),
+            "env.mask": "auto",
+            "actors.envs_per_actor": 16,
+        } | named
     # What the caller asks for must not be overlaid by what the run held out.
     asked = {key.removeprefix("env.kwargs.") for key in overrides}
     kept = (

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from raybow.common.specs.actions import Actions, digits, strides
+from raybow.common.specs.actions import Actions, digits
 
 
 class ExportedActions:
@@ -45,7 +45,7 @@ class ExportedActions:
         """The indices of a batch of actions, or of the nearest."""
         parts = np.rint((played.reshape(len(played), -1) - self._low) / np.where(self._steps, self._steps, 1))
         parts = parts.clip(0, np.subtract(self._actions.levels, 1))
-        return (parts @ strides(self._actions.sizes) if self._actions.is_table else parts).astype(np.int32)
+        return self._actions.joined(parts)
 
     def regrets(self, values: np.ndarray, numbers: np.ndarray) -> np.ndarray:
         """By how much the numbers, each among its own values, trail the highest. Proposed parts have none."""

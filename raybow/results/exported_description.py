@@ -10,6 +10,7 @@ from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.common.config import Config
 from raybow.common.networks.architecture import Architecture
 from raybow.common.networks.network import Network
+from raybow.common.specs import nests
 from raybow.common.specs.env_spec import MASK
 from raybow.common.specs.game import SEAT
 from raybow.results.exported_actions import ExportedActions
@@ -69,6 +70,14 @@ def describe(stored: StoredPolicy, config: Config, network: Network) -> dict[str
         outside.append(f"`{MASK}` is what `action_masks()` or the step's info gives, in one row.")
     elif spec.mask_form == "per part":
         outside.append(f"Put the arrays of `{MASK}` in one row, in the order of the action's parts.")
+    for entry in (entry for entry in spec.inputs if entry.words):
+        description["inputs"][inputs[entry.name].name] |= {
+            "meaning": "An index into `words`.",
+            "words": entry.words,
+        }
+    if choices := {nests.dotted(x.path) or "action": x.choices for x in spec.actions.leaves if x.choices}:
+        description["choices"] = choices
+        outside.append("For each part that `choices` lists, `action` holds an index into that list.")
     if spec.sets:
         outside.append("A set may have any number of rows, but the same in a whole batch. Stack its rows.")
     if spec.pointer:

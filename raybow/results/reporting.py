@@ -14,7 +14,7 @@ from raybow.common.errors import UsageError
 from raybow.common.measures import MOST_KEYS
 from raybow.progress import duration, eval_return, number
 from raybow.results.curves import Curve, across_seeds, thinned
-from raybow.results.figures import earnings, outcome, with_interval
+from raybow.results.figures import earnings, estimate_in_words, outcome, with_interval
 from raybow.results.history import Columns, History, read_history
 from raybow.results.output import local_path, replacing, require_file_place, require_no_strangers_file
 from raybow.store.locations import Location, is_uri
@@ -153,6 +153,12 @@ def _page(runs: list[History]) -> str:
     filmed = [run for group in groups for run in [run for run in group if run.episode][:1]]
     settings = {key: [text(group[0].settings[key]) for group in groups] for key in runs[0].settings}
     del settings["seed"]
+    finals = [
+        (index, run, final)
+        for index, group in enumerate(groups)
+        for run in group
+        if (final := run.status.get("final"))
+    ]
     source = Path(__file__).with_name("report.html.jinja").read_text(encoding="utf-8")
     return (
         jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
@@ -176,11 +182,14 @@ def _page(runs: list[History]) -> str:
             outcome=outcome,
             earnings=earnings,
             eval_return=eval_return,
-            finals=[
-                (index, run, final)
-                for index, group in enumerate(groups)
-                for run in group
-                if (final := run.status.get("final"))
+            estimate_in_words=estimate_in_words,
+            percent="{:.0%}".format,
+            finals=[each for each in finals if "logged" not in each[2]],
+            estimates=[each for each in finals if "logged" in each[2]],
+            departures=[
+                (index, run, "the log" if "logged" in final else "the baseline", found)
+                for index, run, final in finals
+                if (found := (final.get("baseline") or final).get("departures"))
             ],
         )
     )

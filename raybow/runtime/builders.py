@@ -10,7 +10,7 @@ from raybow.actors.actor import Actor
 from raybow.actors.evaluation.called import CalledEpisodes
 from raybow.actors.evaluation.episodes import Episodes
 from raybow.actors.evaluation.evaluator import Evaluator
-from raybow.actors.exploration.behaviour import Behaviour
+from raybow.actors.exploration.behaviour import Behaviour, LoggedBehaviour
 from raybow.actors.exploration.schedule import Schedule
 from raybow.actors.inference.batcher import MOST_REQUESTS, Batcher, batch_sizes
 from raybow.actors.inference.link import Link
@@ -24,6 +24,7 @@ from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.faults import closed_on_error
 from raybow.actors.sources.envs.make import make_batch
 from raybow.actors.sources.envs.spread import SpreadBatch
+from raybow.actors.sources.logs.playback import LoggedPolicy, Playback
 from raybow.actors.sources.make import make_source
 from raybow.actors.sources.protocol import Source
 from raybow.common.item_kinds import item_kind
@@ -43,13 +44,17 @@ if TYPE_CHECKING:
 Share = Callable[[Weights], SharedWeights]
 
 _TRIAL_SECONDS = 0.5
+# Beside a simulator, a log is imitated for this many times `data.start_steps`.
+_IMITATED_STARTS, _FOR_EVER = 2.0, 1e30
 _GOLDEN_RATIO = 0.618034  # Its multiples spread evenly, however many there are.
 
 
 @cleared_on_failure()
 def build_worker(plan: Plan, worker_id: tuple[str, int, int], share: Share, *, inline: bool) -> Any:
     role, number, incarnation = worker_id
-    if role == "actor" and plan.config.actors.central:
+    if role == "actor" and (
+        plan.config.actors.central or (plan.config.offline and not _needs_a_network(plan))
+    ):
         return _actor(plan, None, number, incarnation, inline)
     import_tensorflow_for(plan, role, inline=inline)
     from raybow.common.tensorflow.calls import on_the_cpu
@@ -101,6 +106,11 @@ def network_of(plan: Plan, precision: str = "float32") -> "Network":
     return Network(plan.architecture.model_copy(update={"keras_torso": None}), plan.config.seed, precision)
 
 
+def _needs_a_network(plan: Plan) -> bool:
+    """Of an actor that only plays a log back."""
+    return bool(plan.config.network.memory) or plan.config.replay.first_priorities == "actor"
+
+
 def _gpu_setting(plan: Plan, role: str) -> tuple[str, bool | str]:
     if role in ("actor", "evaluator") and plan.config.actors.gpu:
         return "actors.gpu", True
@@ -124,6 +134,10 @@ def _evaluator(plan: Plan, incarnation: int) -> Evaluator:
         baseline: Any = plan.players["eval.baseline"]
         return Evaluator(plan.config, CalledEpisodes(plan.config.supervision.hang_seconds), baseline)
     config, network = plan.config, network_of(plan)
+    if plan.log and config.offline:
+        from raybow.offline.evaluator import LogEvaluator
+
+        return LogEvaluator(config, plan.log, network, config.seed)
     seeds = seeding.env_seeds(config.seed, "evaluator", 0, incarnation, count=plan.evaluated_instances)
 
     def open_source(maker: EnvMaker, spec: EnvSpec) -> Source:
@@ -144,10 +158,12 @@ def _evaluator(plan: Plan, incarnation: int) -> Evaluator:
 
 
 def _actor(plan: Plan, network: "Network | None", number: int, incarnation: int, inline: bool) -> Actor:
-    """Without a `network`, it is for central inference."""
+    """Without a `network`, it is for central inference, or only plays a log back."""
     config, sizes, layout = plan.config, plan.shift_sizes, Layout.of_shard(plan.config, plan.spec)
     rng = seeding.generator(config.seed, "actor", number, incarnation)
-    link = None if network else Link(plan.architecture, sizes[0], config.supervision.hang_seconds)
+    link = (
+        Link(plan.architecture, sizes[0], config.supervision.hang_seconds) if config.actors.central else None
+    )
 
     def policy(source: Source, *, earlier: bool) -> Following:
         if link is not None:
@@ -163,6 +179,16 @@ def _actor(plan: Plan, network: "Network | None", number: int, incarnation: int,
     first_index, shifts = plan.evaluated_instances + number * len(seeds), list[Shift]()
     phase = 0.0 if inline else number * _GOLDEN_RATIO % 1
     trial_seconds = math.inf if inline else _TRIAL_SECONDS  # A repeatable run goes by no clock.
+    log = None
+    if plan.log is not None:
+        playback = Playback(plan.log, plan.log.split.learnt, config.actors.envs_per_actor, rng.spawn(1)[0])
+        source = make_source(playback, config)
+        remembering = policy(source, earlier=False) if network and config.network.memory else None
+        deadline = _FOR_EVER if config.offline else _IMITATED_STARTS * config.data.start_steps
+        logged = LoggedPolicy(playback, deadline, remembering, config.network.memory)
+        log = Shift(config, source, LoggedBehaviour(logged, remembering), layout, phase)
+    if log and config.offline:
+        shifts, sizes, log = [log], [], None
     with contextlib.ExitStack() as opened:
         for start, end in itertools.pairwise([0, *itertools.accumulate(sizes)]):
             envs = make_batch(
@@ -186,4 +212,4 @@ def _actor(plan: Plan, network: "Network | None", number: int, incarnation: int,
             from raybow.learner.first_priorities import priority_function
 
             priorities = priority_function(network, item_kind(config, plan.spec))
-        return Actor(config, number, shifts, layout, rng, link=link, first_priorities=priorities)
+        return Actor(config, number, shifts, layout, rng, link=link, first_priorities=priorities, log=log)

@@ -25,6 +25,7 @@ from raybow.store.checkpoints import Checkpoints
 from raybow.store.events import EventWriter
 from raybow.store.policies import PolicyWriter
 from raybow.store.run_directory import RunDirectory
+from raybow.store.used_episodes import write_used
 
 
 def launch(
@@ -145,6 +146,8 @@ def launch(
         undo = directory.undo_point()
         try:
             directory.write_config(config)
+            if plan.used_episodes is not None:
+                write_used(directory, plan.used_episodes)
             directory.rewind_metrics(stored.get("metrics_bytes", 0))
             show({})
             finished = drive(plan, changed=simulator_changed)

@@ -14,6 +14,7 @@ from raybow.common.networks.architecture import as_image
 from raybow.common.specs.actions import DEFAULT_BINS, Actions
 from raybow.common.specs.env_spec import MASK, Entry, EnvSpec
 from raybow.common.specs.resizing import sized_like
+from raybow.offline.specs import bound_to
 from raybow.settings.sets import notes_on_sets
 
 
@@ -31,7 +32,7 @@ def surveyed(
 
     Unless it is `timed`, the survey plays all its steps, however long they take.
     """
-    if stored is not None:
+    if stored is not None and not stored.from_log:
         if config.env.mask not in ("auto", stored.mask_name):
             raise UsageError("env.mask cannot change in a run. Start a new one, perhaps with warm_start.")
         unmasked = not stored.masked and stored.mask_name == MASK
@@ -84,6 +85,8 @@ def _stored_entry(entry: Entry, revision: int, unfit: bool) -> Entry:
 
 def fitted(stored: EnvSpec, declared: EnvSpec, whose: str) -> EnvSpec:
     """The `stored` spec with the sizes of the environment's sets. Any other difference is an error."""
+    if stored.from_log and not declared.from_log:
+        return bound_to(stored, declared, whose)
     stored = sized_like(stored, declared)
     # A run from before sets could be learnt goes on without them.
     declared = declared.with_sets(declared.sets if stored.sets else (), stored.pointer)

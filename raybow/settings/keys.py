@@ -14,7 +14,12 @@ from raybow.common.errors import UsageError
 from raybow.common.redaction import MASK, masked, remember, secrets_in
 
 Settings = dict[str, Any]
-_MAPPINGS = ("env.kwargs", "eval.env_kwargs", "actors.resources")  # The keys inside these are free.
+_MAPPINGS = (
+    "env.kwargs",
+    "eval.env_kwargs",
+    "actors.resources",
+    "data.columns",
+)  # The keys inside these are free.
 _SWITCH_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 
 
@@ -60,6 +65,8 @@ def _leaves(nested: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]
             )
         elif key == "env" and isinstance(value, str):
             yield "env.id", value
+        elif key == "data" and isinstance(value, str):
+            yield "data.path", value
         elif isinstance(value, Mapping) and (value or key in _SECTIONS):
             yield from _leaves(value, key + ".")
         elif key not in _SECTIONS:

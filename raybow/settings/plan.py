@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from raybow.actors.evaluation.rounds import LEAST_ROUND
 from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.fingerprint import Fingerprint
+from raybow.actors.sources.logs.log import Log
 from raybow.common.config import Config
 from raybow.common.networks.architecture import Architecture
 from raybow.common.specs.env_spec import EnvSpec
@@ -34,6 +37,9 @@ class Plan(NamedTuple):
     """The processor time that the evaluator has to save up before it begins."""
     held_out_spec: EnvSpec | None = None
     """Under `eval.env_kwargs`, whose sets may be of other sizes."""
+    log: Log | None = None
+    used_episodes: np.ndarray | None = None
+    """The checksums of the logged episodes that shape this run's policy, or have shaped its first weights."""
 
     @property
     def spec(self) -> EnvSpec:

@@ -24,10 +24,10 @@ def absolute_player(name: str) -> str:
 
 
 def read_player(key: str, name: str | None, spec: EnvSpec) -> Named | None:
-    """`spec` is the environment's, as it is declared."""
+    """`key` is a config key, or what messages call the player. `spec` is the environment's, as it is declared."""
     if name is None:
         return None
-    role = PLAYER_KEYS[key]
+    role = PLAYER_KEYS.get(key, key)
     built_in = BUILT_IN_PLAYERS if role == "opponent" else BUILT_IN_PLAYERS[:1]
     if name in built_in:
         return name
@@ -41,8 +41,8 @@ def read_player(key: str, name: str | None, spec: EnvSpec) -> Named | None:
         )
     with for_reading(name) as run:
         policy = read_policy(run, "best")
-    fitted(policy.architecture.spec, spec, f"the {role} in {name}")
-    return policy
+    own = fitted(policy.architecture.spec, spec, f"the {role} in {name}")
+    return policy.reading(own) if policy.architecture.spec.from_log else policy
 
 
 def _is_rule(name: str) -> bool:

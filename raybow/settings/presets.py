@@ -260,6 +260,15 @@ CALLERS: Settings = {
     "eval.period_steps": 2_000,
 }
 
+# For a log alone. Further steps of a return would be the logged controller's, and not the policy's.
+LOGS: Settings = {
+    "agent.n_step": 1,
+    "actors.envs_per_actor": 128,
+    "actors.chunk_steps": 8,
+    "replay.samples_per_insert": 16.0,
+    "replay.priority_exponent": 0.0,
+}
+
 # A cloud takes minutes to bring a node up.
 AUTOSCALED: Settings = {"cluster.wait_seconds": 900.0}
 

@@ -6,10 +6,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from raybow.actors.sources.envs.catalogs import registration_of
 from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.survey import Survey
-from raybow.common.config import BUILT_IN_TORSOS, Config, EnvConfig
+from raybow.common.config import BUILT_IN_TORSOS, LOG, Config, EnvConfig
 from raybow.common.errors import UsageError
 from raybow.common.networks.architecture import Architecture
 from raybow.common.networks.packing import mean_rows, require_trainable_size
@@ -27,6 +29,7 @@ from raybow.settings.environment import (
 from raybow.settings.fit import network_settings
 from raybow.settings.games import game_defaults, game_settings
 from raybow.settings.keys import Settings, flatten, to_config, value_of
+from raybow.settings.logs import ReadLog, named_log
 from raybow.settings.machine import Machine
 from raybow.settings.measured import demanded_for_callers, measured_defaults
 from raybow.settings.migration import migrated_settings
@@ -38,8 +41,9 @@ from raybow.settings.sequences import memory_defaults
 from raybow.settings.sets import with_sets
 from raybow.settings.sizes import within_memory
 from raybow.settings.sizing import Sizing
-from raybow.store.locations import for_reading, is_uri
+from raybow.store.locations import Location, for_reading, is_uri
 from raybow.store.policies import read_policy
+from raybow.store.used_episodes import read_used
 
 Env = str | Callable[..., Any]
 
@@ -85,22 +89,32 @@ def resolve(
         given["env.id"] = (
             env if isinstance(env, str) else _PYTHON_OBJECT + getattr(env, "__qualname__", "factory")
         )
+    given |= named_log(preset | given)
     if preset and given.get("env.id", preset["env.id"]) != preset["env.id"]:
         preset = {key: value for key, value in preset.items() if key not in ONLY_FOR_ITS_OWN_ENV}
     if "env.id" not in preset | given:
         raise UsageError(
-            f"No environment is named. Give --env, a config file, or a preset ({', '.join(PRESETS)})."
+            f"No environment is named. Give --env or --data, a config file, or a preset ({', '.join(PRESETS)})."
         )
 
     draft = _draft(preset, given)
     given |= _absolute_paths(draft)
     earlier = None if resumed or draft.warm_start is None else _architecture_in(given["warm_start"])
+    used = _used_episodes(Path(recipe).parent if resumed and recipe else given.get("warm_start"))
+    read = None if draft.data.path is None else ReadLog.of(draft, used)
     maker, spec, held_out_spec, found, demanded, warnings = _read_environment(
-        draft, given, env, resumed, earlier, processes
+        draft, given, env, resumed, earlier, processes, read
     )
     decided, notes = game_settings(found, draft)
     notes += [*found.notes, *notes_on(spec)]
     given |= demanded | decided
+    log = None
+    if read is not None:
+        if found.mean_elapsed not in (None, 1) or found.calls_in_at:
+            raise UsageError("A log cannot go with a simulator that has elapsed times or calls in.")
+        log, leaks, further_notes = read.bound(spec, draft)
+        warnings, notes = warnings + leaks, notes + further_notes
+        used = np.concatenate([used, log.split.learnt.checksums, log.split.choosing.checksums])
     players = {key: read_player(key, given.get(key), found.spec) for key in PLAYER_KEYS}
 
     defaults = {"env.frame_stack": 4 if maker.is_atari else 1, "actors.inference": "local"}
@@ -117,6 +131,8 @@ def resolve(
     if not preset:
         measured, further_notes = measured_defaults(found, spec, defaults, given, timed=processes != "one")
         defaults, notes = defaults | measured, notes + further_notes
+    if read is not None:
+        defaults |= read.defaults(draft, given)
     if found.calls_in_at:
         notes.append(f"Simulators call in at {found.calls_in_at}/act.")
     if earlier:  # It may have been made under other defaults.
@@ -137,15 +153,17 @@ def resolve(
             tuple(notes),
             players,
             found.shrinkage | mean_rows(architecture, found.rows.mean_rows),
-            found.fingerprint,
+            read.fingerprint(found.fingerprint) if read else found.fingerprint,
             mostly_waits=config.actors.threads is not False and (found.waits_side_by_side or maker.waits),
             held_out_spec=held_out_spec,
+            log=log,
+            used_episodes=np.unique(used) if len(used) else None,
         )
 
     plan = planned({})
     if not resumed:
         require_trainable_size(plan.architecture)
-    if processes == "one" or found.calls_in_at:
+    if processes == "one" or found.calls_in_at or draft.offline:
         return plan
     sizing = Sizing(planned, found, {*preset, *given}, recipe=not preset)
     return sizing.for_machine(machine) if machine else sizing.for_a_cluster()
@@ -166,6 +184,13 @@ def _draft(preset: Settings, given: Settings) -> Config:
     return to_config(settings)
 
 
+def _used_episodes(location: Location | None) -> np.ndarray:
+    if location is None:
+        return np.zeros(0, np.uint64)
+    with for_reading(location) as run:
+        return read_used(run)
+
+
 def _architecture_in(directory: str) -> Architecture:
     with for_reading(directory) as run:
         return read_policy(run, "best").architecture
@@ -178,6 +203,7 @@ def _read_environment(
     resumed: Mapping[str, Any] | None,
     earlier: Architecture | None,
     processes: str | None,
+    read: ReadLog | None,
 ) -> tuple[EnvMaker, EnvSpec, EnvSpec | None, Survey, Settings, list[str]]:
     """Also gives the spec of held-out instances, the settings that are demanded, and the warnings."""
     alone = given.get("actors.envs_per_actor") == 1 and processes != "one"
@@ -186,9 +212,17 @@ def _read_environment(
     apart, crowd = processes == "many", 0
     if apart and not resumed and draft.actors.threads is not False:
         crowd = min(_CROWD, given.get("actors.envs_per_actor", _CROWD))
-    maker, found = surveyed(
-        maker, draft, stored, in_pairs=not alone, apart=apart, timed=processes != "one", crowd=crowd
-    )
+    if read and draft.offline:
+        found = read.survey(stored or (earlier and earlier.spec))
+    elif (stored and stored.from_log) or (earlier and earlier.spec.from_log):
+        raise UsageError(
+            "A policy that was learnt from a log alone reads its columns, so it cannot go on in a simulator. "
+            "Train with --data and --env together, or name its run as guide.policy."
+        )
+    else:
+        maker, found = surveyed(
+            maker, draft, stored, in_pairs=not alone, apart=apart, timed=processes != "one", crowd=crowd
+        )
 
     revision: int = draft.network.revision
     if resumed and stored:
@@ -205,7 +239,9 @@ def _read_environment(
         spec = stored_form(
             dataclasses.replace(found, spec=with_sets(found.spec, found.rows, draft)), revision
         )
-    usual_bins = earlier.spec.actions.setting if earlier else DEFAULT_BINS if spec.game else None
+    usual_bins = (
+        earlier.spec.actions.setting if earlier else DEFAULT_BINS if spec.game or draft.offline else None
+    )
     bins = draft.agent.action_bins if "agent.action_bins" in given else usual_bins
     spec = spec.with_bins(bins := bins or (DEFAULT_BINS if spec.pointer else None))
 
@@ -243,7 +279,7 @@ def _absolute_paths(config: Config) -> Settings:
     """Workers, and a later resume, have another working directory."""
     paths = {
         "env.id": config.env.id
-        if config.env.id.startswith(_PYTHON_OBJECT)
+        if config.env.id.startswith((_PYTHON_OBJECT, LOG))
         else absolute_reference(config.env.id)
     }
     if config.network.torso not in BUILT_IN_TORSOS:
@@ -255,6 +291,8 @@ def _absolute_paths(config: Config) -> Settings:
 
 
 def maker_of(name: str, config: EnvConfig, env: Env | None) -> EnvMaker:
+    if name.startswith(LOG):
+        return EnvMaker(name.removeprefix(LOG))  # It only names the run.
     forget_edited_modules()
     if env is None or isinstance(env, str):
         if name.startswith(_PYTHON_OBJECT):

@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-TOP_FILES = ("config.yaml", "status.json", "metrics.jsonl", "episode.npz")
+USED_EPISODES = "used_episodes.npz"
+TOP_FILES = ("config.yaml", "status.json", "metrics.jsonl", "episode.npz", USED_EPISODES)
 TOP_FOLDERS = ("checkpoints", "policies", "tensorboard", "logs")
 
 # Unlike a date, as on a user's copy of a checkpoint, a checkpoint's number starts with a zero.

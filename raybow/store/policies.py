@@ -22,6 +22,10 @@ class StoredPolicy(NamedTuple):
     rating: float | None = None
     returns_seen: Range = None
 
+    def reading(self, spec: EnvSpec) -> "StoredPolicy":
+        """The same network, for observations and actions of another form."""
+        return self._replace(architecture=self.architecture.model_copy(update={"spec": spec}))
+
 
 class Standing(NamedTuple):
     """How a policy ranks among a game's earlier ones."""

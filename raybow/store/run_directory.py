@@ -19,7 +19,7 @@ from raybow.settings.keys import Settings, to_config
 from raybow.store.checkpoint import MANIFEST, Checkpoint
 from raybow.store.config_file import config_text, read_settings
 from raybow.store.files import Damaged, is_private, write_whole, writing
-from raybow.store.names import TOP_FOLDERS, local_entries, own_files
+from raybow.store.names import TOP_FOLDERS, USED_EPISODES, local_entries, own_files
 
 STATUS = "status.json"
 _ALIVE = ("starting", "running")
@@ -95,8 +95,8 @@ class RunDirectory:
                 fcntl.flock(lock, fcntl.LOCK_UN)  # A simulator's forked child may share the descriptor.
 
     def undo_point(self) -> Callable[[], None]:
-        """Returns a function that puts the config and the status back as they are now."""
-        paths = self.config, self._status
+        """Returns a function that puts the files that a start writes back as they are now."""
+        paths = self.config, self._status, self.path / USED_EPISODES
         before = {path: (path.read_bytes(), is_private(path)) for path in paths if path.exists()}
 
         def undo() -> None:

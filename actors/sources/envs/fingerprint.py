@@ -20,6 +20,8 @@ class Fingerprint(NamedTuple):
     """A checksum of each of the user's files, by name. Comments and layout do not count."""
     steps: Sequence[int] = ()
     """A checksum of each time step of a seeded random play. Plays may differ in length."""
+    log: int | None = None
+    """A checksum of the run's log, if it has one."""
 
     def edited_files(self, other: "Fingerprint") -> list[str]:
         return [name for name, checksum in self.code.items() if other.code.get(name, checksum) != checksum]

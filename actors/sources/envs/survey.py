@@ -42,39 +42,39 @@ _FREE_SHARE = 0.6
 class Survey:
     spec: EnvSpec
     """The declared spec, plus the mask if that came outside the observation."""
-    streams: int | None
+    streams: int | None = None
     """The size of the vector, if the factory returns one."""
-    left_out: dict[str, str]
+    left_out: dict[str, str] = dataclasses.field(default_factory=dict)
     """The entries that cannot be learnt, and why."""
-    unfit: dict[str, float]
+    unfit: dict[str, float] = dataclasses.field(default_factory=dict)
     """By entry, a value that its declared integer dtype does not hold, or for floats float32."""
-    running_statistics: tuple[str, ...]
+    running_statistics: tuple[str, ...] = ()
     """The wrappers that seem to keep running statistics."""
-    ignored_mask: bool
+    ignored_mask: bool = False
     """The simulator has a mask, but the run ignores masks."""
-    is_maze: bool
+    is_maze: bool = False
     """A grid with long episodes, none of whose steps paid before the last."""
-    waits: bool
+    waits: bool = False
     """It is slow to start, and its steps mostly wait."""
-    longest_episode: int
+    longest_episode: int = 0
     """In steps, or in a game in the moves of one seat. An unfinished episode never counts as short."""
-    episode_steps: int | None
+    episode_steps: int | None = None
     """After how many steps all its episodes truly ended, if several did."""
-    step_seconds: float | None
+    step_seconds: float | None = None
     """The time of one stream's step. It is the median, which leaves out resets and warming up."""
-    step_processor_seconds: float
+    step_processor_seconds: float = 0.0
     """What such a step takes of the cores, with the simulator's threads and subprocesses."""
-    process_bytes: int
+    process_bytes: int = 0
     """The memory of a process with one instance."""
-    takes_index: bool
-    picklable: bool
+    takes_index: bool = False
+    picklable: bool = True
     """Its observation and its info can be sent to another process."""
-    shares_generators: bool
+    shares_generators: bool = False
     """It draws from global random generators, so the order in which instances step matters."""
-    notes: list[str]
-    shrinkage: dict[str, float]
+    notes: list[str] = dataclasses.field(default_factory=list)
+    shrinkage: dict[str, float] = dataclasses.field(default_factory=dict)
     """By entry, the share of their size that its frames keep under compression."""
-    fingerprint: Fingerprint
+    fingerprint: Fingerprint = dataclasses.field(default_factory=Fingerprint)
     game: GameTraits | None = None
     rows: RowFindings = dataclasses.field(default_factory=RowFindings)
     mean_elapsed: float | None = None

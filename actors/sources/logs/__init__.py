@@ -1,0 +1,1 @@
+"""A log of decisions as a source."""

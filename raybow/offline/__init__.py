@@ -1,0 +1,1 @@
+"""Learning from logs: reading and writing them, and estimating a policy from them."""
