@@ -35,7 +35,7 @@ class Task(NamedTuple):
 TASKS = {
     "CartPole": Task("CartPole-v1", f"{RULES}:balance", f"{RULES}:lean", 0.6, 500, (90, 450, 35)),
     "LunarLander": Task("LunarLander-v3", f"{RULES}:land", f"{RULES}:drop", 0.3, 270, (250, 200, 80)),
-    "Shop": Task(f"{SHOP}:make", f"{SHOP}:order_up_to", f"{RULES}:order_daily", 0.3, 1_400, (56, 56, 56)),
+    "Shop": Task(f"{SHOP}:make", f"{SHOP}:order_up_to", f"{RULES}:order_daily", 0.3, 2_080, (56, 56, 56)),
 }
 KINDS = ("noisy", "mixed", "good")
 _MIXED_NOISE = 0.05
@@ -56,7 +56,9 @@ def log_of(name: str, kind: str, seed: int, folder: Path) -> Path:
         rows, parts = ROWS // len(sources), []
         for number, (rule, noise, length) in enumerate(sources):
             out, flags = f"{scratch}/{number}.parquet", f"--noise {noise} --seed {2 * seed + number}"
-            Run(folder, f"record {task.env} --policy {rule} --episodes {rows // length} {flags} --out {out}").wait()
+            Run(
+                folder, f"record {task.env} --policy {rule} --episodes {rows // length} {flags} --out {out}"
+            ).wait()
             parts.append(
                 f"SELECT * REPLACE (2 * episode + {number} AS episode) FROM '{out}' "
                 f"WHERE episode <= (SELECT max(episode) FROM (FROM '{out}' LIMIT {rows}))"
@@ -74,7 +76,8 @@ def learn(name: str, kind: str, seed: int, folder: Path, flags: list[str]) -> No
     way = f", {(truth - logged) / (task.online - logged):.0%} of the way" if kind != "good" else ""
     print(
         f"{name}/{kind}, seed {seed}, {seconds:.0f} s: {truth:,.1f} against the log's {logged:,.1f}{way}; "
-        f"estimate {final['mean']:,.0f} ({low:,.0f} to {high:,.0f}) {'holds' if low <= truth <= high else 'MISSES'}; "
+        f"estimate {final['mean']:,.0f} ({low:,.0f} to {high:,.0f}) "
+        f"{'holds' if low <= truth <= high else 'MISSES'}; "
         f"seen {final['seen']:.0%}; {final['verdict']}",
         flush=True,
     )
@@ -87,7 +90,8 @@ def reading(folder: Path) -> None:
         for rows in (1_000_000, 10_000_000):
             path = folder / f"{rows}.{suffix}"
             duckdb.execute(
-                f"COPY (SELECT range // 20000 * 100 + range % 100 AS episode, {columns}, floor(4 * random())::INT "
+                f"COPY (SELECT range // 20000 * 100 + range % 100 AS episode, {columns}, floor(4 * "
+                "random())::INT "
                 f"AS action, round(random(), 3) AS reward FROM range({rows})) TO '{path}'"
             )
             started = time.monotonic()

@@ -87,11 +87,13 @@ class EnvConfig(Section):
 
 class DataConfig(Section):
     path: str | None = None
-    """A log of decisions to learn from: a CSV or Parquet file, a folder of Parquet files, or a Minari data set."""
+    """A log of decisions to learn from: CSV, Parquet (a file or a folder), or a Minari data set."""
     columns: dict[Role, Annotated[Names, Field(min_length=1)]] = {}
     """The log's own names for `episode`, `action`, `reward`, `terminated`, `truncated` and `action_mask`."""
-    caution: Annotated[float, Field(ge=0)] = 1.0
-    """How strongly the policy is held to the logged actions."""
+    caution: Annotated[
+        tuple[Positive, ...], Field(min_length=1, max_length=2), BeforeValidator(_one_or_more)
+    ] = (20.0, 0.15)
+    """How strongly the policy is held to the logged actions: at first and in the end, or throughout."""
     start_steps: Natural = 150_000
     """With a simulator too, the log's rows that are learnt from before its first step."""
 

@@ -20,7 +20,7 @@ class Sequences(NamedTuple):
     r_t: Any  # [B, W + n - 1], of the single step from each observation
     discount_t: Any
     learnt: Any  # int32 [B, W]; 0 in the burn-in, for an episode's last observation, and if left out
-    guided: Any = ()  # [B, W], as in `Moves`; only in a run with a guide
+    guided: Any = ()  # [B, W], as in `Transitions`
 
     @classmethod
     def of(cls, sample: Arrays) -> Self:

@@ -15,7 +15,7 @@ class Transitions(NamedTuple):
     r_t: Any  # [B], the discounted sum of up to n rewards
     discount_t: Any  # [B], the weight of the value of s_t
     s_t: dict[str, Any]
-    guided: Any = ()  # [B], as in `Moves`; only in a run with a guide
+    guided: Any = ()  # [B], as in `Moves`, and for the loss a weight; only with a guide or a log
     steps_left: Any = ()  # [B, 2], discounted, from s_tm1 and from s_t; only with `agent.episode_steps`
 
     @property

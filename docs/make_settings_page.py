@@ -19,6 +19,7 @@ VECTOR_LAYERS = {
     "continuous parts": presets.RANGES,
     "sets": presets.SETS,
     "simulators that call in": presets.CALLERS,
+    "a log alone": presets.LOGS,
 }
 GAME_LAYERS = {
     "any": presets.GAMES,

@@ -3,6 +3,7 @@
 from collections import deque
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,16 @@ from raybow.replay.protocol import Feedback
 
 # One block is at the shards, one is being expanded, and one is on its way to the device.
 _REQUESTS_IN_FLIGHT = 3
+
+
+def caution(config: Config, progress: int) -> float:
+    """How strongly actions are imitated. For a log it falls, so evaluations see ever bolder policies."""
+    if config.data.path is None:
+        return 1.0
+    first, last = config.data.caution[0], config.data.caution[-1]
+    return first * (last / first) ** min(
+        1, progress / max(1, config.steps if config.offline else config.data.start_steps)
+    )
 
 
 class Fetched(NamedTuple):
@@ -40,7 +51,7 @@ class BatchSource:
     """With `prefetch`, new priorities ride on the next request. Without, nothing is ever in flight."""
 
     def __init__(self, config: Config, runner: BlockRunner, incarnation: int, *, prefetch: bool) -> None:
-        self._replay = config.replay
+        self._replay, self._caution = config.replay, partial(caution, config)
         self._shape = config.learner.block_updates, config.agent.batch_size
         self._runner, self._network = runner, runner.step.online
         self._prefetch = prefetch
@@ -124,8 +135,8 @@ class BatchSource:
         if steps:
             exponent += (1 - exponent) * min(1, progress / steps)
         items = {name: x.reshape(*self._shape, *x.shape[1:]) for name, x in sample.chunk.items.items()}
-        if "guided" in items:  # The loss is left only those marks that have not run out.
-            items["guided"] = items["guided"] * (items["guided"] > progress)
+        if "guided" in items:  # The loss gets a weight for each mark that has not run out.
+            items["guided"] = np.float32(self._caution(progress)) * (items["guided"] > progress)
         block = Block(
             sample.chunk.frames,
             items,

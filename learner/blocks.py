@@ -41,7 +41,7 @@ class BlockRunner:
         agent, block_updates = config.agent, config.learner.block_updates
         # Sequences bring so many frames at once that the layers around the torso hardly count.
         split = not online.all_in_xla and not config.network.memory and not online.sets
-        self.step = step = (SplitStep if split else GradientStep)(agent, online, config.data.caution)
+        self.step = step = (SplitStep if split else GradientStep)(agent, online)
         self._updates, self._batch_size = block_updates, agent.batch_size
         with on_the_cpu():  # The measures are there already.
             self._recent = TFDeque(_RECENT_UPDATES, tf.float32, shape=(len(Measures._fields),))

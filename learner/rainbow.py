@@ -31,7 +31,6 @@ class Rainbow(NamedTuple):
     target: Network
     double: bool
     cut_returns: bool = False
-    caution: float = 1.0
 
     def loss(
         self, x: Transitions, weights: tf.Tensor, online_tm1: Outputs, online_t: Outputs, target_t: tf.Tensor
@@ -52,7 +51,7 @@ class Rainbow(NamedTuple):
         targets = z_tm1.left_for_the_head(targets)
         losses, priorities = LOSSES[online.architecture.head](online.head, z_tm1.outputs, targets)
 
-        fit = Fit(online, x, online_tm1, z_tm1, targets, weights, self.caution)
+        fit = Fit(online, x, online_tm1, z_tm1, targets, weights)
         total = Sum(losses, priorities, (partial(online.head.follow, targets, z_tm1.outputs, weights),))
         for term in further_terms(fit):
             total = term(fit, total)

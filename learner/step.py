@@ -20,9 +20,9 @@ class Batch(NamedTuple):
 class GradientStep:
     """Owns the target network and the optimizer, and changes the online network."""
 
-    def __init__(self, agent: AgentConfig, online: Network, caution: float = 1.0) -> None:
+    def __init__(self, agent: AgentConfig, online: Network) -> None:
         self.online, self.target = online, Network(online.architecture, precision=online.precision)
-        self.rainbow = Rainbow(self.online, self.target, agent.double, agent.cut_returns, caution)
+        self.rainbow = Rainbow(self.online, self.target, agent.double, agent.cut_returns)
         self.parameters = {name: each for name, each in online.variables.items() if each.trainable}
         self.adam = Adam(self.parameters, agent.learning_rate, agent.adam_epsilon, agent.rate_decay_updates)
 

@@ -29,7 +29,6 @@ class Fit(NamedTuple):
     z_tm1: Return  # for the actions that were taken
     targets: Distribution  # of the head
     weights: tf.Tensor
-    caution: float  # scales the imitation
 
 
 class Sum(NamedTuple):
@@ -121,7 +120,7 @@ def ascent(fit: Fit, total: Sum) -> Sum:
 
 
 def imitation(fit: Fit, total: Sum) -> Sum:
-    """Holds the agent to the actions of a guide or a log. Continuous parts are proposed as near to those as can be.
+    """Holds the agent to the actions of a guide or a log. Continuous parts are proposed near those.
 
     For discrete ones it is the cross-entropy under a softmax of the values, part by part, which is the
     regulariser of conservative Q-learning (Kumar et al., 2020). Without it, the actions that a guide never
@@ -130,6 +129,4 @@ def imitation(fit: Fit, total: Sum) -> Sum:
     online, x = fit.online, fit.x
     unit = _IMITATION_TEMPERATURE * online.head.unit()
     distance = online.readout.departure(fit.online_tm1.head, online.mask_of(x.s_tm1), x.a_tm1, unit)
-    return total._replace(
-        losses=total.losses + _IMITATION_WEIGHT * fit.caution * tf.sign(x.guided) * distance
-    )
+    return total._replace(losses=total.losses + _IMITATION_WEIGHT * x.guided * distance)

@@ -173,7 +173,8 @@ def evaluate(
     if from_a_log:
         if env or video or opponent or baseline:
             raise UsageError(
-                "An estimate from a log plays no simulator, so it takes no --env, --video, --opponent or --baseline."
+                "An estimate from a log plays no simulator, so it takes no --env, --video, --opponent or "
+                "--baseline."
             )
         options: dict[str, Any] = {"checkpoint": checkpoint, "seed": seed, "torso": torso}
         found = dataclasses.asdict(

@@ -48,6 +48,16 @@ def test_from_an_environment_to_an_onnx_file(tmp_path):
         subprocess.run([sys.executable, "-c", snippet], cwd=tmp_path, check=True)
 
 
+def test_from_a_spreadsheet_to_a_policy(tmp_path):
+    copy_checkout(tmp_path)
+    (script,), (snippet,) = blocks("docs/logs.md", "sh"), blocks("docs/logs.md", "python")
+    shorter = script.replace("--episodes 1000", "--episodes 100").replace(
+        "--out runs", "--steps 5000 --out runs"
+    )
+    assert "held-out episodes of the log" in shell(shorter, tmp_path)
+    subprocess.run([sys.executable, "-c", snippet], cwd=tmp_path, check=True)
+
+
 def test_the_catch_example_is_served_and_trained_on(tmp_path):
     copy_checkout(tmp_path)
     serve, train = re.findall(r"^ *raybow (.*)", (ROOT / "examples/catch.py").read_text(), re.MULTILINE)

@@ -43,7 +43,7 @@ class Watched:
         self._count += len(rows)
         if self._count > _MOST_DECISIONS:
             kept = self._rng.random(self._count) < 0.5
-            self._notes = [tuple(np.concatenate(x)[kept] for x in zip(*self._notes, strict=True))]  # type: ignore[list-item]
+            self._notes = [tuple(np.concatenate(x)[kept] for x in zip(*self._notes, strict=True))]
             self._count, self._share = int(kept.sum()), self._share / 2
         return moves
 

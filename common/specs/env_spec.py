@@ -115,7 +115,8 @@ class Entry(BaseModel):
         """A value of any shape in this entry's dtype. The result may share memory with it."""
         if self.words and (index := index_among(self.words, value)) < 0:
             raise UsageError(
-                f"Observation entry {self.name!r} is {value!r:.80}, but the log had only {', '.join(self.words):.200}."
+                f"Observation entry {self.name!r} is {value!r:.80}, but the log had only "
+                f"{', '.join(self.words):.200}."
             )
         try:
             array = np.asarray(index if self.words else value)

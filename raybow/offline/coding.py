@@ -4,6 +4,8 @@ import numpy as np
 
 from raybow.actors.sources.logs.log import Log
 
+_MOST_CODES = 32
+
 
 class Coding:
     """A *state* is an observation and its mask in one row. Words are one-hot."""
@@ -16,11 +18,20 @@ class Coding:
         self._starts = np.cumsum([0, *self._widths[:-1]])
         plain = self._plain(rows)
         self._mean, self._range = plain.mean(axis=0), (plain.min(axis=0), plain.max(axis=0))
-        self._scale = np.where(self._range[0] < self._range[1], plain.std(axis=0), 1)
-        self._whole = (plain % 1 == 0).all(axis=0)
+        self._whole, width = (plain % 1 == 0).all(axis=0), np.ptp(plain, axis=0)
+        # By its own tiny deviation, a rare flag would lie far out.
+        self._scale = np.where(width, np.maximum(plain.std(axis=0), 0.4 * self._whole), 1)
+        few = np.flatnonzero(self._whole & (width > 1) & (width < _MOST_CODES))
+        codes = [(at, self._range[0][at] + step) for at in few for step in range(int(width[at]) + 1)]
+        self._coded, self._codes = np.array([at for at, _ in codes], int), np.array([x for _, x in codes])
 
     def states(self, rows: np.ndarray) -> np.ndarray:
         return ((self._plain(rows) - self._mean) / self._scale).astype(np.float32)
+
+    def features(self, states: np.ndarray) -> np.ndarray:
+        """For a network. Whole numbers with a few values, such as a weekday, are one-hot as well."""
+        plain = (states * self._scale + self._mean)[:, self._coded]
+        return np.concatenate([states, plain.round() == self._codes], axis=1, dtype=np.float32)
 
     def rows(self, states: np.ndarray, like: np.ndarray) -> np.ndarray:
         """The nearest possible rows. One that would allow no action gets the mask of the row it is `like`."""

@@ -17,7 +17,7 @@ from raybow.offline.coding import Coding
 
 MEMBERS = 4
 _HIDDEN, _BATCH, _BLOCK, _RATE = (64, 64), 128, 100, 6e-3
-_PASSES, _UPDATES = 12, (300, 5_000)
+_PASSES, _UPDATES = 12, (300, 7_000)
 _MOST_ROWS, _MOST_NUMBERS = 150_000, 5_000_000
 
 
@@ -63,24 +63,25 @@ class Dynamics:
         targets = np.hstack([coding.states(data.following) - states, reward])
         counted = np.column_stack([*[data.goes_on] * states.shape[1], ~data.ends, data.ends])
         self._centre, self._scale = _centre_and_scale(targets, counted)
-        self._sizes, inputs = log.spec.actions.sizes, np.hstack([states, coding.actions(parts)])
+        self._sizes, features = log.spec.actions.sizes, coding.features(states)
+        inputs = np.hstack([features, coding.actions(parts)])
         self._members = [
             Perceptron(rng, inputs.shape[1], _HIDDEN, targets.shape[1] + 1, normed=False)
             for _ in range(MEMBERS)
         ]
-        self._controller = Perceptron(rng, states.shape[1], _HIDDEN, sum(self._sizes), normed=False)
+        self._controller = Perceptron(rng, features.shape[1], _HIDDEN, sum(self._sizes), normed=False)
         arrays = inputs, (targets - self._centre) / self._scale, counted, data.ends, coding.coarse(parts)
-        self._fit([x.astype(np.float32) for x in arrays], states.shape[1], rng)
+        self._fit([x.astype(np.float32) for x in arrays], features.shape[1], rng)
         self._predict = Traced(
             lambda x: tf.stack([member(x) for member in self._members]),
             tf.TensorSpec([None, inputs.shape[1]]),
             small=True,
         )
-        self._logits = Traced(self._controller, tf.TensorSpec([None, states.shape[1]]), small=True)
+        self._logits = Traced(self._controller, tf.TensorSpec([None, features.shape[1]]), small=True)
 
     def predict(self, states: np.ndarray, actions: np.ndarray) -> Prediction:
         """Both are as `coding` writes them."""
-        outputs = self._predict(np.hstack([states, actions]))[0].numpy()
+        outputs = self._predict(np.hstack([self.coding.features(states), actions]))[0].numpy()
         values = outputs[..., :-1] * self._scale + self._centre
         return Prediction(
             values[..., :-2], values[..., -2:], (1 + np.tanh(outputs[..., -1] / 2).mean(axis=0)) / 2
@@ -88,12 +89,14 @@ class Dynamics:
 
     def chances(self, states: np.ndarray) -> list[np.ndarray]:
         """For each part, `[N, size]`: how likely the logged controller was to choose each value."""
-        parts = np.split(self._logits(states)[0].numpy(), np.cumsum(self._sizes)[:-1], axis=1)
+        parts = np.split(
+            self._logits(self.coding.features(states))[0].numpy(), np.cumsum(self._sizes)[:-1], axis=1
+        )
         weights = [np.exp(x - x.max(axis=1, keepdims=True)) for x in parts]
         return [x / x.sum(axis=1, keepdims=True) for x in weights]
 
     def _fit(self, arrays: list[np.ndarray], state_size: int, rng: np.random.Generator) -> None:
-        parameters = {}
+        parameters: dict[str, tf.Variable] = {}
         for number, network in enumerate([*self._members, self._controller]):
             parameters |= prefixed(f"{number}/", network.variables)
         updates = np.clip(_PASSES * len(arrays[0]) // _BATCH, *_UPDATES)

@@ -16,7 +16,7 @@ from raybow.actors.protocol import Figure
 from raybow.actors.sources.lockstep import Lockstep
 from raybow.actors.sources.logs.log import Log, LoggedEpisodes
 from raybow.actors.sources.logs.playback import LoggedPolicy, Playback
-from raybow.offline.model import REPLICATES, SIZE, Model
+from raybow.offline.model import REPLICATES, SIZE, Controller, Model
 
 _LEAST_STEPS, _MOST_ROUNDS = 150_000, 50
 _LEAST_VARIATION, _LEAST_SEEN = 0.03, 0.8
@@ -46,7 +46,7 @@ class LogEstimate(Figure):
     verdict: Verdict
     """Only `gain` claims that the policy is better than the logged controller."""
     horizon: int | None
-    """If the policy outlasts the longest logged episode and no time limit is known, `mean` is over so many steps."""
+    """The steps that `mean` is over, if the policy outlasts all logged episodes and no limit is known."""
     departures: dict[str, Any] | None
     """How often the policy would not have taken the logged action, and where."""
 
@@ -62,7 +62,7 @@ def estimate(
 ) -> Generator[None, None, LogEstimate]:
     """`episodes` plays the policy in the `model`. It yields after each step."""
     model.use(held_out)
-    control = yield from _play(model, episodes, model.controller(), _LEAST_STEPS // 2)
+    control = yield from _play(model, episodes, Controller(model), _LEAST_STEPS // 2)
     returns = yield from _play(model, episodes, None, _LEAST_STEPS)
     mean, seen, outlasting = (
         float(returns.mean()),
@@ -73,26 +73,7 @@ def estimate(
     logged = Logged(float(everything.mean()), confidence_interval(everything.tolist()), len(everything))
     luck = _margin(returns, len(held_out.starts))
     error = abs(control.mean() - held_out.returns.mean())
-    stakes = np.subtract(*np.quantile([*everything, *returns.flat], [0.99, 0.01]))
-    import os
-
-    if os.environ.get("DBG"):
-        print(
-            "DBG",
-            dict(
-                mean=mean,
-                luck=luck,
-                error=control.mean() - held_out.returns.mean(),
-                stakes=stakes,
-                seen=seen,
-                outl=outlasting,
-                logged=logged.mean,
-                sd=returns.std(),
-                var=model.variation(),
-            ),
-            flush=True,
-        )
-    margin = luck + error + (1 - seen) * stakes
+    margin = luck + error + (1 - seen) * stakes(np.append(everything, returns))
     low, high = mean - margin, mean + margin
     if beyond := outlasting * (_UNKNOWN_LIMIT_FACTOR - 1) * model.horizon * returns.sum() / model.steps:
         low, high = low + min(0, beyond), high + max(0, beyond)
@@ -124,11 +105,16 @@ def estimate(
     )
 
 
+def stakes(returns: np.ndarray) -> float:
+    """By how much decisions that the log has not seen may change a return."""
+    return float(np.subtract(*np.quantile(returns, [0.99, 0.01])))
+
+
 def _play(
     model: Model, episodes: Episodes, player: Policy | None, steps: int
 ) -> Generator[None, None, np.ndarray]:
     """Returns `[episodes, REPLICATES]`."""
-    model.steps = model.seen_steps = model.outlasting = 0
+    model.count_anew()
     rounds: list[list[float]] = []
     while model.steps < steps and len(rounds) < _MOST_ROUNDS:
         rounds.append((yield from episodes.play(SIZE, player)).returns)

@@ -1,11 +1,13 @@
 """The evaluator of a run without a simulator: it plays in a model of the log."""
 
+import time
 from collections.abc import Generator
+from statistics import fmean
 
 from raybow.actors.evaluation.episodes import Episodes
 from raybow.actors.evaluation.evaluator import Evaluator
 from raybow.actors.policies.network import NetworkPolicy
-from raybow.actors.protocol import Conclusion, EvalTerms
+from raybow.actors.protocol import Conclusion, EvalTerms, Evaluation, Verdict
 from raybow.actors.sources.lockstep import Lockstep
 from raybow.actors.sources.logs.log import Log
 from raybow.common.config import Config
@@ -13,7 +15,7 @@ from raybow.common.messages import Weights
 from raybow.common.networks.network import Network
 from raybow.common.utils import seeding
 from raybow.offline.dynamics import Dynamics
-from raybow.offline.estimate import LogEstimate, estimate
+from raybow.offline.estimate import LogEstimate, estimate, stakes
 from raybow.offline.model import Model
 
 
@@ -34,6 +36,20 @@ class LogEvaluator(Evaluator):
         """Of the network's present weights."""
         log, model, episodes = self._log, self._model, self._in_the_model
         return estimate(log, log.split.judging, model, episodes, remembers=self._remembers, rng=self._rng)
+
+    def _evaluate(
+        self, weights: Weights, terms: EvalTerms, rivals: list[Weights]
+    ) -> Generator[None, None, Evaluation]:
+        """More episodes would only repeat the same held-out rows, so no challenger plays again."""
+        self._rounds.start(terms.seconds)
+        self._episodes.network.load(weights.arrays)
+        self._model.count_anew()
+        started = time.monotonic()
+        played = yield from self._judge.look(self._play)
+        doubt = (1 - self._model.seen_steps / self._model.steps) * stakes(self._log.episodes.returns)
+        return Evaluation(
+            weights, Verdict(played, fmean(played.returns) - doubt), None, time.monotonic() - started
+        )
 
     def _conclude(self, weights: Weights, terms: EvalTerms) -> Generator[None, None, Conclusion]:
         self._episodes.network.load(weights.arrays)

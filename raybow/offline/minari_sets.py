@@ -59,7 +59,8 @@ def _append(table: Table, number: int, rows: int, episode: Any, config: Config) 
         step, column = np.argwhere(~np.isfinite(block))[0]
         names = ["", "", "reward", "", "", *names_of(table.action + table.mask + table.observation)]
         raise UsageError(
-            f"Step {step} of episode {episode.id} of {table.source} has {block[step, column]} in {names[column]!r}."
+            f"Step {step} of episode {episode.id} of {table.source} has {block[step, column]} in "
+            f"{names[column]!r}."
         )
     table.append(block)
 

@@ -15,7 +15,7 @@ from raybow.actors.sources.envs.protocol import FIRST, LAST, MID, Steps
 from raybow.actors.sources.logs.log import Log, LoggedEpisodes
 from raybow.actors.sources.logs.playback import WithoutSimulators
 from raybow.actors.sources.protocol import Moves, Turns
-from raybow.offline.dynamics import MEMBERS, Dynamics, Transitions, most_rows
+from raybow.offline.dynamics import MEMBERS, Dynamics, Prediction, Transitions, most_rows
 
 SIZE, REPLICATES = 200, 20
 """Each row belongs to a replicate: a member of the ensemble, with the episodes reweighted at random."""
@@ -26,6 +26,7 @@ _WEIGHT_OF_AN_END, _WEIGHT_OF_AN_ACTION = 6.0, 10.0
 _LEAST_CHANCE = 0.01
 # A state has been seen unless it is farther from the log than nearly all of the log's own are.
 _FAR_QUANTILE, _FAR_SAMPLE = 0.995, 4_000
+_TRUSTED_REACH = 1.5  # in that distance
 
 
 class Model(WithoutSimulators):
@@ -44,11 +45,15 @@ class Model(WithoutSimulators):
         )
         self._time_limits = np.append(np.zeros(limit), 1) if limit else log.episodes.time_limits()
         self.horizon = len(self._time_limits) - 1
+        rewards = log.open()[log.episodes.sample(most_rows(log)).rows(), log.columns.reward]
+        self._rewards = rewards.min(), rewards.max()
         self._replicate = np.arange(SIZE) % REPLICATES
         self._member = self._replicate % MEMBERS
-        self.steps = self.seen_steps = 0
-        self.outlasting = 0
-        """Episodes that were cut off at the `horizon`, though no time limit is known."""
+        self.count_anew()
+
+    def count_anew(self) -> None:
+        self.steps = self.seen_steps = self.outlasting = 0
+        """The last counts episodes that were cut off at the `horizon`, though no time limit is known."""
 
     def use(self, episodes: LoggedEpisodes) -> None:
         """From here on, these held-out episodes give the starts and the outcomes."""
@@ -80,9 +85,6 @@ class Model(WithoutSimulators):
         )
         return float((misses > np.array(self.spec.actions.continuous)).any(axis=1).mean())
 
-    def controller(self) -> "Controller":
-        return Controller(self)
-
     def reset(self) -> Steps:
         self._times, self._over = np.zeros(SIZE, int), np.ones(SIZE, bool)
         self._rows = np.zeros((SIZE, self._starts.shape[1]))
@@ -109,10 +111,18 @@ class Model(WithoutSimulators):
         )
 
     def draw_logged_actions(self) -> np.ndarray:
-        """`[SIZE, parts]`, as the logged controller might choose them now."""
+        """As the logged controller might choose them now."""
         actions, chances = self.spec.actions, self._dynamics.chances(self._coding.states(self._rows))
         coarse = np.column_stack([self._draw(x) for x in chances])
-        return np.rint(coarse * np.subtract(actions.levels, 1) / np.maximum(np.subtract(actions.sizes, 1), 1))
+        parts = coarse * np.subtract(actions.levels, 1) / np.maximum(np.subtract(actions.sizes, 1), 1)
+        drawn, masks, legal = (
+            actions.joined(np.rint(parts)),
+            self.spec.mask_format(),
+            self._log.legal(self._rows),
+        )
+        if self.spec.masked and (barred := ~masks.allows(legal, drawn)).any():
+            drawn[barred] = masks.random(self._rng, legal[barred])
+        return drawn
 
     def _move(self, at: np.ndarray, parts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         data, states, each = self._data, self._coding.states(self._rows[at]), np.arange(len(at))
@@ -124,6 +134,12 @@ class Model(WithoutSimulators):
         member, ends = self._member[at], data.ends[row]
         following = states + expected.change[member, each] + self._surprises[member, row]
         reward = expected.rewards[member, each, ends.astype(int)] + self._windfalls[member, row]
+        # Far from the log the networks only guess, and a play that followed them would run away.
+        trust = np.minimum(1, _TRUSTED_REACH * self._far / (distances[:, 0] + 1e-9)) ** 2
+        following += (1 - trust[:, None]) * (self._coding.states(data.following[row]) - following)
+        reward = np.clip(
+            reward + (1 - trust) * (data.rows[row, self._log.columns.reward] - reward), *self._rewards
+        )
         seen = distances[:, 0] <= self._far
         for chances, part, continuous in zip(
             self._dynamics.chances(states),
@@ -135,11 +151,12 @@ class Model(WithoutSimulators):
         self.steps, self.seen_steps = self.steps + len(at), self.seen_steps + int(seen.sum())
         return self._coding.rows(following, data.following[row]), reward, ends
 
-    def _look_up(self, states: np.ndarray, parts: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
+    def _look_up(self, states: np.ndarray, parts: np.ndarray) -> tuple[np.ndarray, np.ndarray, Prediction]:
         actions = self._coding.actions(parts)
         expected, count = self._dynamics.predict(states, actions), min(_NEIGHBOURS, self._tree.n)
         place = self._place(states, actions, expected.end_chance)
-        return *self._tree.query(place, [*range(1, count + 1)], eps=_SLACK), expected
+        distances, rows = self._tree.query(place, [*range(1, count + 1)], eps=_SLACK)
+        return distances, rows, expected
 
     def _place(self, states: np.ndarray, actions: np.ndarray, end_chance: np.ndarray) -> np.ndarray:
         """Of a few actions, only the very same is near."""
@@ -159,4 +176,4 @@ class Controller:
         self._model = model
 
     def act(self, turns: Turns, forced: np.ndarray) -> Moves:
-        return Moves.plain(self._model.spec.actions.joined(self._model.draw_logged_actions()))
+        return Moves.plain(self._model.draw_logged_actions())

@@ -21,6 +21,7 @@ LEAST_EPISODES = 5
 _CHOOSING_SHARE, _JUDGING_SHARE = 0.1, 0.2
 # A plant that never stops has one episode. It is cut into about so many pieces, of a length in this range.
 _PIECES, _PIECE_ROWS = 50, (10, 1_000)
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 _GOLDEN_RATIO = 0.618034  # Its multiples spread evenly, and follow no period that a log may have.
 
 
@@ -67,22 +68,19 @@ def episodes_in(table: Table, *, cut: bool) -> LoggedEpisodes:
 
 def _episodes(table: Table, most_rows: int) -> LoggedEpisodes:
     pieces, done, start, before = [], 0, 0, np.full(FIRST_FREE, -1.0)
-    weights = np.random.default_rng(0).integers(2**63, size=table.width, dtype=np.uint64) * 2 + 1
     for block in table.blocks():
         earlier, rows = np.vstack([before, block[:-1, :FIRST_FREE]]), done + np.arange(len(block))
         first = block[:, EPISODE] != earlier[:, EPISODE]
         if (late := ~first & earlier[:, [TERMINATED, TRUNCATED]].any(axis=1)).any():
             raise UsageError(
-                f"{table.at(earlier[late][0, ROW])} ends its episode, but row {int(block[late][0, ROW]):,} goes "
+                f"{table.at(earlier[late][0, ROW])} ends its episode, but row "
+                f"{table.row_in_file(int(block[late][0, ROW])):,} goes "
                 "on with it. Give each episode a name of its own, and put its rows in the order of time."
             )
         starts = np.maximum.accumulate(np.where(first, rows, start))
         first = (rows - starts) % most_rows == 0
         cuts = np.union1d([0], np.flatnonzero(first))
-        # By float32, the same log has the same checksums in any format.
-        with np.errstate(over="ignore"):
-            bits = block[:, [REWARD, *range(FIRST_FREE, table.width)]].astype(np.float32).view(np.uint32)
-        sums = np.add.reduceat(block[:, REWARD], cuts), np.add.reduceat(bits @ weights[: bits.shape[1]], cuts)
+        sums = np.add.reduceat(block[:, REWARD], cuts), np.add.reduceat(_row_checksums(table, block), cuts)
         pieces.append((first[cuts], rows[cuts], np.maximum.reduceat(block[:, TERMINATED], cuts), *sums))
         done, start, before = done + len(block), starts[-1], block[-1, :FIRST_FREE].copy()
     first, starts, terminated, returns, checksums = map(np.concatenate, zip(*pieces, strict=True))
@@ -95,6 +93,17 @@ def _episodes(table: Table, most_rows: int) -> LoggedEpisodes:
     return LoggedEpisodes(
         starts[first], np.diff(starts[first], append=done), terminated > 0, returns, checksums
     )
+
+
+def _row_checksums(table: Table, block: np.ndarray) -> np.ndarray:
+    """They depend neither on the file's format, nor on the order of its columns, nor on its other rows."""
+    with np.errstate(over="ignore"):
+        bits = block.astype(np.float32).view(np.uint32).astype(np.uint64)
+    for field in (field for field in table.action + table.observation if field.words):
+        codes = np.array([zlib.crc32(word.casefold().encode()) for word in field.words])
+        bits[:, field.columns[0]] = codes[block[:, field.columns[0]].astype(int)]
+    bits = bits[:, [REWARD, *range(FIRST_FREE, table.width)]] * _MIXER
+    return (bits ^ (bits >> 29)).sum(axis=1)
 
 
 def checksum_of(episodes: LoggedEpisodes) -> int:
@@ -125,7 +134,8 @@ def bound(table: Table, spec: EnvSpec, episodes: LoggedEpisodes, split: Split, c
     columns = Columns(*columns_for(spec, table), REWARD)
     if spec.masked != bool(table.mask):
         raise UsageError(
-            f"The policy has action masks, but {table.source} has no columns action_mask[0], action_mask[1] and so on."
+            f"The policy has action masks, but {table.source} has no columns action_mask[0], "
+            "action_mask[1] and so on."
             if spec.masked
             else f"{table.source} has action masks, but the policy has none. Set env.ignore=action_mask."
         )
@@ -169,7 +179,8 @@ def _recode_inputs(table: Table, log: Log, block: np.ndarray) -> None:
             stored = values.astype(entry.dtype)
         if (unfit := ~np.isfinite(stored) if entry.is_float else stored != values).any():
             raise UsageError(
-                f"{table.at(block[unfit][0, ROW])} has {values[unfit][0]:g} for {entry.name!r}, which is {entry.describe()}."
+                f"{table.at(block[unfit][0, ROW])} has {values[unfit][0]:g} for {entry.name!r}, which is "
+                f"{entry.describe()}."
             )
 
 
@@ -190,7 +201,8 @@ def _recode_actions(table: Table, log: Log, block: np.ndarray) -> None:
         return
     if (odd := ~np.isin(block[:, log.columns.mask], (0, 1)).all(axis=1)).any():
         raise UsageError(
-            f"{table.at(block[odd][0, ROW])} has a mask that is not all 0 and 1. If {names_of(table.mask)[0]!r} "
+            f"{table.at(block[odd][0, ROW])} has a mask that is not all 0 and 1. If "
+            f"{names_of(table.mask)[0]!r} "
             "is no mask, set env.mask=none, or rename it."
         )
     try:
@@ -199,5 +211,6 @@ def _recode_actions(table: Table, log: Log, block: np.ndarray) -> None:
         raise UsageError(f"{table.source}: {error}") from None
     if not legal.all():
         raise UsageError(
-            f"{table.at(block[~legal][0, ROW])} has an action that its own mask forbids. A mask has 1 for each legal action."
+            f"{table.at(block[~legal][0, ROW])} has an action that its own mask forbids. A mask has 1 for "
+            "each legal action."
         )

@@ -54,7 +54,7 @@ def roles_of(names: Sequence[str], config: Config, source: str) -> Roles:
             raise UsageError(f"{key} names {name!r}, but {source} has no such column left.{hint}")
         return left.pop(folded(name))
 
-    taken = {
+    taken: dict[str, list[str]] = {
         role: [take(name, f"data.columns.{role}") for name in given]
         for role, given in config.data.columns.items()
     }
@@ -78,9 +78,10 @@ def roles_of(names: Sequence[str], config: Config, source: str) -> Roles:
     for role in ("episode", "action", "reward"):
         if not columns(role, parts=role == "action"):
             raise UsageError(
-                f"{source} has no column {role!r}. {has} If it has another name, set data.columns.{role} to that."
+                f"{source} has no column {role!r}. {has} If it has another name, set data.columns.{role} "
+                "to that."
             )
-    ends = [next(iter(columns(role)), None) for role in ("terminated", "truncated")]
+    terminated, truncated = (next(iter(columns(role)), None) for role in ("terminated", "truncated"))
     if unclear := next((left[key] for key in _UNCLEAR_ENDS if key in left), None):
         raise UsageError(
             f"The column {unclear!r} of {source} seems to mark the ends of episodes. For true ends, set "
@@ -89,4 +90,12 @@ def roles_of(names: Sequence[str], config: Config, source: str) -> Roles:
         )
     if not left:
         raise UsageError(f"{source} has no column for the observation: what the controller saw. {has}")
-    return Roles(taken["episode"][0], taken["action"], taken["reward"][0], *ends, mask, list(left.values()))
+    return Roles(
+        taken["episode"][0],
+        taken["action"],
+        taken["reward"][0],
+        terminated,
+        truncated,
+        mask,
+        list(left.values()),
+    )

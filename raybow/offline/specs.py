@@ -37,7 +37,7 @@ def spec_of(table: Table) -> EnvSpec:
         parts = [
             _seen(block[:, column], parts[at : at + 1]) for at, column in enumerate(columns_of(table.action))
         ]
-    entries = tuple(_entry(field, narrow[list(field.columns)].all()) for field in table.observation)
+    entries = tuple(_entry(field, bool(narrow[list(field.columns)].all())) for field in table.observation)
     spec = EnvSpec(entries=entries, actions=_actions(table, parts), from_log=True)
     if not table.mask:
         return spec
@@ -141,7 +141,8 @@ def matched(wanted: list[str], given: list[str], what: str, whose: str, *, by_or
         return list(range(len(given)))
     missing = [name for name in wanted if _plain(name) not in places]
     raise UsageError(
-        f"{whose} lacks {', '.join(map(repr, missing[:8]))} of the {what}. That has {len(wanted):,} number(s), "
+        f"{whose} lacks {', '.join(map(repr, missing[:8]))} of the {what}. That has {len(wanted):,} "
+        "number(s), "
         f"and {whose} has {len(given):,}: {', '.join(given[:12])}{', ...' * (len(given) > 12)}. "
         "Rename the columns, or leave some out with env.ignore."
     )
@@ -200,7 +201,8 @@ def bound_to(stored: EnvSpec, declared: EnvSpec, whose: str) -> EnvSpec:
         owner = next(x for x in declared.inputs if path[: len(x.path)] == x.path)
         if entry.shape not in ((), owner.shape):
             raise UsageError(
-                f"{entry.name!r} has the shape {entry.shape} in {whose}, and {owner.shape} in the environment."
+                f"{entry.name!r} has the shape {entry.shape} in {whose}, and {owner.shape} in the "
+                "environment."
             )
         entries.append(
             entry.model_copy(update={"path": owner.path if entry.shape else path, "alias": entry.name})
@@ -210,7 +212,8 @@ def bound_to(stored: EnvSpec, declared: EnvSpec, whose: str) -> EnvSpec:
         stored.masked and MaskFormat(actions).sizes != declared.mask_format().sizes
     ):
         raise UsageError(
-            f"The environment's action masks differ from those of {whose}. The log needs the columns of the same mask, or both none."
+            f"The environment's action masks differ from those of {whose}. The log needs the columns of "
+            "the same mask, or both none."
         )
     entries += [declared.mask_entry] if declared.masked else []
     return declared.model_copy(update={"entries": tuple(entries), "actions": actions})
@@ -219,7 +222,8 @@ def bound_to(stored: EnvSpec, declared: EnvSpec, whose: str) -> EnvSpec:
 def _bound_actions(stored: Actions, declared: Actions, whose: str) -> Actions:
     """In the environment's form, with the ranges that the log has played."""
     misfit = UsageError(
-        f"The environment's actions differ from those of {whose}: {declared.describe()} against {stored.describe()}."
+        f"The environment's actions differ from those of {whose}: {declared.describe()} against "
+        f"{stored.describe()}."
     )
     names = [list(map(_plain, part_names(each))) for each in (stored, declared)]
     if len(names[0]) != len(names[1]) or (names[0] != names[1] and sorted(names[0]) == sorted(names[1])):

@@ -1,9 +1,9 @@
-"""A log as its reader leaves it: a matrix of numbers in a temporary file, with each episode's rows together."""
+"""A log as its reader leaves it: a matrix in a temporary file, with each episode's rows together."""
 
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,6 +46,8 @@ class Table:
         self.file = self.folder / "rows"
         self.action, self.mask, self.observation = list[Field](), list[Field](), list[Field]()
         self.notes: list[str] = []
+        self.row_in_file: Callable[[int], int] = int
+        """From the count of the rows that were read to the number that the user sees."""
         self.width, self.rows = FIRST_FREE, 0
 
     def add(
@@ -87,7 +89,7 @@ class Table:
             heartbeat.beat()
 
     def at(self, row: float) -> str:
-        return f"Row {int(row):,} of {self.source}"
+        return f"Row {self.row_in_file(int(row)):,} of {self.source}"
 
 
 def columns_of(fields: list[Field]) -> list[int]:

@@ -1,6 +1,7 @@
 """Reads CSV and Parquet with DuckDB, which sorts on disk what does not fit into memory."""
 
 import csv
+import functools
 import glob
 import itertools
 import re
@@ -62,7 +63,7 @@ class _Reader:
 
     def __init__(self, database: duckdb.DuckDBPyConnection, path: Path, config: Config, table: Table) -> None:
         self._database, self._config, self._table = database, config, table
-        self._rows_above, self._decimal_commas = 0, False
+        self._decimal_commas = False
         if path.is_dir() or path.suffix.lower() in (".parquet", ".pq"):
             file = database.read_parquet(glob.escape(str(path)) + "/**/*.parquet" * path.is_dir())
             names = file.columns
@@ -104,7 +105,8 @@ class _Reader:
         blank = " AND ".join(f"coalesce(trim({place}::VARCHAR), '') = ''" for place in self._places.values())
         values = ", ".join(f"{column.sql} AS v{at}" for at, column in enumerate(columns))
         database.execute(
-            f"CREATE TABLE typed AS SELECT {values}, CASE WHEN v0 IS NULL THEN {blank} ELSE false END AS blank "
+            f"CREATE TABLE typed AS SELECT {values}, CASE WHEN v0 IS NULL THEN {blank} ELSE false END AS "
+            "blank "
             "FROM file"
         )
         numbers = ["line", "episode", *(f"v{at + 1}" for at in range(len(fixed)))]
@@ -133,7 +135,8 @@ class _Reader:
         if not any(names for *_, names in rows):
             raise UsageError(f"{path} is empty.")
         at, delimiter, names = max(rows, key=lambda row: (len(wanted & {*map(folded, row[2])}), len(row[2])))
-        self._rows_above, self._decimal_commas = at + 1, delimiter != ","
+        self._decimal_commas = delimiter != ","
+        self._table.row_in_file = functools.partial(_row_in_csv, path, delimiter, at + 1)
         return self._database.read_csv(
             glob.escape(str(path)),
             auto_detect=False,
@@ -216,7 +219,7 @@ class _Reader:
         ((value,),) = self._database.sql(
             f"SELECT {self._places[column.name]} FROM file LIMIT 1 OFFSET {row}"
         ).fetchall()
-        where = self._table.at(self._rows_above + row + 1)
+        where = self._table.at(row + 1)
         if value is None or not str(value).strip():
             raise UsageError(f"{where} has no value in the column {column.name!r}. Fill it in.")
         flag = column.name in (self._roles.terminated, self._roles.truncated)
@@ -238,13 +241,15 @@ class _Reader:
         """Episodes are in the order of their names, so it does not matter how their rows are interleaved."""
         database, table = self._database, self._table
         database.execute(
-            "CREATE TABLE episodes AS SELECT v0, row_number() OVER (ORDER BY TRY_CAST(v0 AS DOUBLE), v0) AS episode "
+            "CREATE TABLE episodes AS SELECT v0, row_number() OVER (ORDER BY TRY_CAST(v0 AS DOUBLE), v0) "
+            "AS episode "
             "FROM (SELECT DISTINCT v0 FROM typed WHERE NOT blank)"
         )
         selected = ", ".join(f"({number})::DOUBLE AS n{at}" for at, number in enumerate(numbers))
         database.execute(
             f"CREATE TABLE sorted AS SELECT {selected} FROM "
-            f"(SELECT rowid + {self._rows_above + 1} AS line, * FROM typed) JOIN episodes USING (v0) ORDER BY n{EPISODE}, n0"
+            f"(SELECT rowid + 1 AS line, * FROM typed) JOIN episodes USING (v0) "
+            f"ORDER BY n{EPISODE}, n0"
         )
         database.execute("DROP TABLE typed")
         for start in itertools.count(0, table.block_rows):
@@ -254,3 +259,10 @@ class _Reader:
             if not len(block["n0"]):
                 return
             table.append(np.column_stack(list(block.values())))
+
+
+def _row_in_csv(path: Path, delimiter: str, above: int, count: int) -> int:
+    """As a spreadsheet numbers it: with the title, the header and empty lines."""
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        rows = enumerate(csv.reader(itertools.islice(file, above, None), delimiter=delimiter), above + 1)
+        return next(itertools.islice((number for number, cells in rows if cells), count - 1, None), count)

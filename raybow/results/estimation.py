@@ -61,7 +61,8 @@ def estimate(
     fresh = ~np.isin(episodes.checksums, used)
     if fresh.sum() < 2:
         raise UsageError(
-            f"The policy has learnt from the episodes of {table.source}, so they cannot judge it. Give others."
+            f"The policy has learnt from the episodes of {table.source}, so they cannot judge it. Give "
+            "others."
         )
     # A log that is mostly new has to give the model's networks its rows too.
     fitted_on = episodes if fresh.mean() > 0.5 else episodes.only(~fresh)

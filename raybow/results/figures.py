@@ -9,10 +9,12 @@ Figure = Mapping[str, Any]
 """As under `final` in a status. Those of earlier releases lack `faults` and `cut_off`."""
 
 _VERDICTS = {
-    "gain": "The policy is better than the logged controller, if the log has all that the controller went by.",
+    "gain": "The policy is better than the logged controller, if the log has all that the controller "
+    "went by.",
     "loss": "The policy is worse than the logged controller.",
     "unclear": "The log cannot tell which of the two is better, so no gain is claimed.",
-    "never varied": "The logged controller hardly ever varied, so the log cannot tell what other actions would "
+    "never varied": "The logged controller hardly ever varied, so the log cannot tell what other actions "
+    "would "
     "earn, and no gain is claimed. Log some episodes in which it takes other actions now and then.",
     "unseen": "The log has seen too little of what the policy does. It cannot tell, so no gain is claimed.",
     "needs memory": "The log cannot tell what a policy with memory earns, so no gain is claimed.",
@@ -59,7 +61,8 @@ def estimate_in_words(figure: Figure) -> Iterator[str]:
     if steps:
         yield (
             f"The policy outlasts the longest logged episode. The estimate is for {steps:,} steps, and its "
-            "interval allows for ten times as many. If there is a time limit, set eval.max_episode_steps to it."
+            "interval allows for ten times as many. If there is a time limit, set eval.max_episode_steps "
+            "to it."
         )
     departures = figure["departures"]
     differs = f" It departs from {departures['share']:.0%} of the logged actions." if departures else ""

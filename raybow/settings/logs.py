@@ -19,8 +19,8 @@ from raybow.settings.keys import Settings
 from raybow.settings.presets import LOGS
 
 # A run goes through a small log this often, and through a large one at least once.
-_PASSES, _STEPS, _MOST_START_PASSES = 20, (30_000, 300_000), 10
-_EVALUATIONS = 8
+_PASSES, _STEPS, _MOST_START_PASSES = 20, (30_000, 250_000), 10
+_EVALUATIONS, _EVALUATED_STEPS, _EVALUATED_EPISODES = 12, 20_000, (100, 2_000)
 _NEEDS_A_SIMULATOR = (
     "guide.policy",
     "eval.baseline",
@@ -88,12 +88,15 @@ class ReadLog(NamedTuple):
         steps = config.steps if "steps" in given else max(rows, int(np.clip(_PASSES * rows, *_STEPS)))
         # The model of a log has no memory, so it could not tell which such policy is best.
         evaluations = 1 if config.network.memory or config.env.frame_stack > 1 else _EVALUATIONS
-        chosen = {
+        chosen: Settings = {
             "steps": steps,
             "eval.period_steps": 2 * steps if evaluations == 1 else max(1, steps // evaluations),
         }
         chosen |= {"replay.min_size": max(1, min(rows, steps // 10, 20_000)), "eval.time_share": None}
-        return chosen | ({} if config.network.memory else LOGS) | {"eval.episodes": 60}
+        chosen["eval.episodes"] = int(
+            np.clip(_EVALUATED_STEPS / self.episodes.lengths.mean(), *_EVALUATED_EPISODES)
+        )
+        return chosen | ({} if config.network.memory else LOGS)
 
     def bound(self, spec: EnvSpec, config: Config) -> tuple[Log, list[str], list[str]]:
         """Also gives the warnings and the notes."""
@@ -101,11 +104,14 @@ class ReadLog(NamedTuple):
             raise UsageError("A log cannot go with a game, with sets, or with simulators that call in.")
         log = bound(self.table, spec, self.episodes, self.split, config)
         source, episodes = self.table.source, self.episodes
-        held = f", of which {len(self.split.choosing.starts):,} choose the best policy and {len(self.split.judging.starts):,} judge it"
+        choosing, judging = (len(each.starts) for each in self.split[1:])
+        held = f", of which {choosing:,} choose the best policy and {judging:,} judge it"
         notes = [
             *self.table.notes,
-            f"{source} has {self.table.rows:,} rows in {len(episodes.starts):,} episodes{held * config.offline}. "
-            f"They earn {episodes.returns.mean():,.4g} on average, and {episodes.terminated.mean():.0%} are terminated.",
+            f"{source} has {self.table.rows:,} rows in {len(episodes.starts):,} "
+            f"episodes{held * config.offline}. "
+            f"They earn {episodes.returns.mean():,.4g} on average, and {episodes.terminated.mean():.0%} "
+            "are terminated.",
         ]
         if config.offline:
             entries = ", ".join(x.name + " (words)" * bool(x.words) for x in spec.inputs)

@@ -24,7 +24,7 @@ def absolute_player(name: str) -> str:
 
 
 def read_player(key: str, name: str | None, spec: EnvSpec) -> Named | None:
-    """`key` is a config key, or what messages call the player. `spec` is the environment's, as it is declared."""
+    """`key` is a config key, or what messages call the player. `spec` is the environment's declared one."""
     if name is None:
         return None
     role = PLAYER_KEYS.get(key, key)

@@ -94,7 +94,8 @@ def resolve(
         preset = {key: value for key, value in preset.items() if key not in ONLY_FOR_ITS_OWN_ENV}
     if "env.id" not in preset | given:
         raise UsageError(
-            f"No environment is named. Give --env or --data, a config file, or a preset ({', '.join(PRESETS)})."
+            "No environment is named. Give --env or --data, a config file, or a preset "
+            f"({', '.join(PRESETS)})."
         )
 
     draft = _draft(preset, given)
@@ -213,7 +214,7 @@ def _read_environment(
     if apart and not resumed and draft.actors.threads is not False:
         crowd = min(_CROWD, given.get("actors.envs_per_actor", _CROWD))
     if read and draft.offline:
-        found = read.survey(stored or (earlier and earlier.spec))
+        found = read.survey(stored or (earlier.spec if earlier else None))
     elif (stored and stored.from_log) or (earlier and earlier.spec.from_log):
         raise UsageError(
             "A policy that was learnt from a log alone reads its columns, so it cannot go on in a simulator. "

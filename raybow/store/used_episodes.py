@@ -21,7 +21,8 @@ def read_used(directory: RunDirectory) -> np.ndarray:
         values, arrays = unpack((directory.path / USED_EPISODES).read_bytes())
     except Damaged as error:
         raise UsageError(
-            f"{directory.location}/{USED_EPISODES} is damaged ({error}). Delete it, and `raybow resume` writes it again."
+            f"{directory.location}/{USED_EPISODES} is damaged ({error}). Delete it, and `raybow resume` "
+            "writes it again."
         ) from None
     require_known_format(values["format"], directory.location)
     return arrays["checksums"]

@@ -5,7 +5,7 @@ from scipy.special import log_softmax
 
 from raybow.common.networks.network import Network, Outputs
 from raybow.common.transitions import Transitions
-from raybow.learner.batch_source import BatchSource
+from raybow.learner.batch_source import BatchSource, caution
 from raybow.learner.blocks import BlockRunner
 from raybow.learner.rainbow import Rainbow
 from raybow.replay.layout import Layout
@@ -21,7 +21,7 @@ def test_only_marked_moves_are_imitated_and_only_among_the_legal_ones():
     s = {"action_mask": tf.constant([[[True, False, True]]] * 3)}
     outputs = Outputs(tf.constant([[[0.1], [0.9], [0.3]]] * 3), tf.zeros([3, 2]))
     plain = Transitions(s, tf.constant([0, 0, 2]), tf.zeros(3), tf.ones(3), s)
-    guided = plain._replace(guided=tf.constant([0.0, 5_000, 7_000]))
+    guided = plain._replace(guided=tf.constant([0.0, 1, 1]))
 
     def losses(batch):
         rainbow = Rainbow(network, network, True)
@@ -43,3 +43,12 @@ def test_a_mark_runs_out_once_the_run_has_reached_its_step():
     for progress, imitated in [(0, {1, 2, 3}), (100, {3}), (101, set())]:
         items = source.take(progress).batches.items
         assert set(items["r_t"][items["guided"] > 0].numpy()) == imitated
+
+
+def test_a_logs_caution_falls_evenly_over_the_run_or_over_its_start():
+    def cautions(**settings):
+        settings = config(data__path="log.csv", data__caution=[16, 1], steps=100, **settings)
+        return [caution(settings, progress) for progress in (0, 50, 100, 200)]
+
+    assert cautions(env__id="<log> log.csv") == [16, 4, 1, 1]
+    assert cautions(data__start_steps=200) == [16, 8, 4, 1]

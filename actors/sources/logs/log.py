@@ -49,7 +49,7 @@ class LoggedEpisodes(NamedTuple):
         )
 
     def time_limits(self) -> np.ndarray:
-        """For each number of steps, the chance that a time limit ends an episode there, as Kaplan and Meier have it."""
+        """By the number of steps, the chance that a time limit ends an episode there (Kaplan and Meier)."""
         stopped = ~self.terminated | (self.lengths == self.clock_length)
         ended = np.bincount(self.lengths)
         return np.bincount(self.lengths, stopped) / ended[::-1].cumsum()[::-1]
