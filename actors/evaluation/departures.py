@@ -31,7 +31,7 @@ class Watched:
             for x, total in zip(small, np.cumsum([x.size for x in small]), strict=True)
             if total <= _MOST_COLUMNS
         ]
-        self._notes: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+        self._notes: list[tuple[np.ndarray, ...]] = []
         self._count, self._share, self._rng = 0, 1.0, np.random.default_rng(0)
 
     def act(self, turns: Turns, forced: np.ndarray) -> Moves:
@@ -73,7 +73,7 @@ class Watched:
         return {
             "share": float(departs.mean()),
             "decisions": len(departs),
-            "leaves": sorted(leaves, key=lambda leaf: -leaf["departs"]),  # type: ignore[operator]
+            "leaves": sorted(leaves, key=lambda leaf: -leaf["departs"]),
             "faithfulness": right / int((~growing).sum()),
             "by_guessing": max(share, 1 - share),
         }

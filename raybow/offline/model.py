@@ -24,8 +24,8 @@ _NEIGHBOURS, _MOST_DIMENSIONS, _SLACK = 6, 10, 0.5
 _WEIGHT_OF_AN_END, _WEIGHT_OF_AN_ACTION = 6.0, 10.0
 # An action has been seen if the controller gave it this chance, or a tenth of an even share if that is less.
 _LEAST_CHANCE = 0.01
-# A state has been seen unless it is farther from the log than nearly all of the log's own are.
-_FAR_QUANTILE, _FAR_SAMPLE = 0.995, 4_000
+# A state has been seen unless it is farther from the log than nearly all rows are from other episodes.
+_FAR_QUANTILE, _FAR_SAMPLE, _FAR_NEIGHBOURS = 0.995, 2_000, 64
 _TRUSTED_REACH = 1.5  # in that distance
 
 
@@ -69,12 +69,12 @@ class Model(WithoutSimulators):
         rewards = data.rows[:, log.columns.reward]
         self._windfalls = rewards - np.where(data.ends, expected.rewards[..., 1], expected.rewards[..., 0])
         self._tree = KDTree(self._place(states, actions, expected.end_chance), balanced_tree=False)
-        others = log.episodes.sample(most_rows(log))
-        rows = log.open()[self._rng.choice(others.rows(), _FAR_SAMPLE)]
-        self._far = np.quantile(
-            self._look_up(self._coding.states(rows), log.parts(rows))[0][:, 0], _FAR_QUANTILE
+        picks = self._rng.integers(self._tree.n, size=_FAR_SAMPLE)
+        distances, near = self._tree.query(
+            self._tree.data[picks], [*range(1, min(_FAR_NEIGHBOURS, self._tree.n) + 1)]
         )
-        self._far = max(self._far, 1e-3)
+        apart = np.where(data.episodes[near] != data.episodes[picks, None], distances, distances[:, -1:])
+        self._far = max(np.quantile(apart.min(axis=1), _FAR_QUANTILE), 1e-3)
 
     def variation(self) -> float:
         """The share of the held-out actions that the state does not predict."""

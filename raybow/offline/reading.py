@@ -14,13 +14,25 @@ from raybow.common.specs.actions import index_among
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.offline.minari_sets import find_data_set, read_data_set
 from raybow.offline.specs import columns_for
-from raybow.offline.table import EPISODE, FIRST_FREE, REWARD, ROW, TERMINATED, TRUNCATED, Table, names_of
+from raybow.offline.table import (
+    EPISODE,
+    FIRST_FREE,
+    REWARD,
+    ROW,
+    TERMINATED,
+    TRUNCATED,
+    Table,
+    columns_of,
+    names_of,
+)
 from raybow.store.locations import is_uri
 
 LEAST_EPISODES = 5
 _CHOOSING_SHARE, _JUDGING_SHARE = 0.1, 0.2
 # A plant that never stops has one episode. It is cut into about so many pieces, of a length in this range.
 _PIECES, _PIECE_ROWS = 50, (10, 1_000)
+_SAMPLE_ROWS, _MOST_UNKNOWN_SHARE = 100_000, 0.1
+_MOST_OVERSHOOT = 0.25
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _GOLDEN_RATIO = 0.618034  # Its multiples spread evenly, and follow no period that a log may have.
 
@@ -48,25 +60,35 @@ def read_table(config: Config) -> Table:
     return table
 
 
-def episodes_in(table: Table, *, cut: bool) -> LoggedEpisodes:
-    """With `cut`, a few long episodes become many pieces, so that some can be held out."""
-    episodes = _episodes(table, table.rows)
-    piece = int(np.clip(table.rows // _PIECES, *_PIECE_ROWS))
-    if cut and len(episodes.starts) < 2 * LEAST_EPISODES and episodes.lengths.mean() >= 4 * piece:
-        table.notes.append(
-            f"{table.source} has only {len(episodes.starts)} episode(s), too few to hold some out. So each "
-            f"{piece:,} rows count as one, and returns are over so many steps."
+def episodes_in(table: Table, spec: EnvSpec | None, piece_rows: int | None) -> tuple[LoggedEpisodes, int]:
+    """Also gives the rows of the pieces that episodes were cut into, or 0.
+
+    With `piece_rows=None`, a few long episodes become many pieces, so that some can be held out. Checksums
+    cover the columns that a `spec` reads.
+    """
+    inputs = columns_for(spec, table)[0] if spec else columns_of(table.observation)
+    columns = [REWARD, *columns_of(table.action), *inputs]
+    episodes = _episodes(table, columns, piece_rows or table.rows)
+    if piece_rows is None:
+        piece_rows = int(np.clip(table.rows // _PIECES, *_PIECE_ROWS))
+        piece_rows *= bool(
+            len(episodes.starts) < 2 * LEAST_EPISODES and episodes.lengths.mean() >= 4 * piece_rows
         )
-        episodes = _episodes(table, piece)
+        episodes = _episodes(table, columns, piece_rows) if piece_rows else episodes
+    if piece_rows:
+        table.notes.append(
+            f"Too few episodes could be held out of a log with a few long ones. So each {piece_rows:,} rows "
+            "count as one, and returns are over so many steps."
+        )
     if not (episodes.terminated | (episodes.lengths > 1)).any():
         raise UsageError(
             f"Each episode of {table.source} has one row, and none is terminated, so nothing shows what "
             "followed. If decisions have no bearing on later ones, add a column `terminated` of ones."
         )
-    return episodes
+    return episodes, piece_rows
 
 
-def _episodes(table: Table, most_rows: int) -> LoggedEpisodes:
+def _episodes(table: Table, columns: list[int], most_rows: int) -> LoggedEpisodes:
     pieces, done, start, before = [], 0, 0, np.full(FIRST_FREE, -1.0)
     for block in table.blocks():
         earlier, rows = np.vstack([before, block[:-1, :FIRST_FREE]]), done + np.arange(len(block))
@@ -80,7 +102,10 @@ def _episodes(table: Table, most_rows: int) -> LoggedEpisodes:
         starts = np.maximum.accumulate(np.where(first, rows, start))
         first = (rows - starts) % most_rows == 0
         cuts = np.union1d([0], np.flatnonzero(first))
-        sums = np.add.reduceat(block[:, REWARD], cuts), np.add.reduceat(_row_checksums(table, block), cuts)
+        sums = (
+            np.add.reduceat(block[:, REWARD], cuts),
+            np.add.reduceat(_row_checksums(table, block, columns), cuts),
+        )
         pieces.append((first[cuts], rows[cuts], np.maximum.reduceat(block[:, TERMINATED], cuts), *sums))
         done, start, before = done + len(block), starts[-1], block[-1, :FIRST_FREE].copy()
     first, starts, terminated, returns, checksums = map(np.concatenate, zip(*pieces, strict=True))
@@ -95,14 +120,14 @@ def _episodes(table: Table, most_rows: int) -> LoggedEpisodes:
     )
 
 
-def _row_checksums(table: Table, block: np.ndarray) -> np.ndarray:
+def _row_checksums(table: Table, block: np.ndarray, columns: list[int]) -> np.ndarray:
     """They depend neither on the file's format, nor on the order of its columns, nor on its other rows."""
     with np.errstate(over="ignore"):
         bits = block.astype(np.float32).view(np.uint32).astype(np.uint64)
     for field in (field for field in table.action + table.observation if field.words):
         codes = np.array([zlib.crc32(word.casefold().encode()) for word in field.words])
         bits[:, field.columns[0]] = codes[block[:, field.columns[0]].astype(int)]
-    bits = bits[:, [REWARD, *range(FIRST_FREE, table.width)]] * _MIXER
+    bits = bits[:, columns] * _MIXER
     return (bits ^ (bits >> 29)).sum(axis=1)
 
 
@@ -126,7 +151,12 @@ def split_of(episodes: LoggedEpisodes, used: np.ndarray, source: str) -> Split:
         raise UsageError(
             f"The earlier policy has learnt from all episodes of {source} that could judge this one."
         )
-    return Split(*map(episodes.only, (~judging & ~choosing, choosing, judging)))
+    split = Split(*map(episodes.only, (~judging & ~choosing, choosing, judging)))
+    if not all((each.terminated | (each.lengths > 1)).any() for each in split):
+        raise UsageError(
+            f"Too few episodes of {source} have a second row or are terminated, to hold some out."
+        )
+    return split
 
 
 def bound(table: Table, spec: EnvSpec, episodes: LoggedEpisodes, split: Split, config: Config) -> Log:
@@ -144,14 +174,33 @@ def bound(table: Table, spec: EnvSpec, episodes: LoggedEpisodes, split: Split, c
     for block in table.blocks():
         _recode_inputs(table, log, block)
         _recode_actions(table, log, block)
+    if config.offline:
+        _require_known_rewards(table, log)
     return log
 
 
 def _read_again(config: Config, spec: EnvSpec, episodes: LoggedEpisodes, split: Split) -> Log:
     table = read_table(config)
-    if checksum_of(episodes_in(table, cut=config.offline)) != checksum_of(episodes):
+    if checksum_of(episodes_in(table, spec, int(episodes.lengths.max()))[0]) != checksum_of(episodes):
         raise UsageError(f"{config.data.path} differs from the log that the run began with.")
     return bound(table, spec, episodes, split, config)
+
+
+def _require_known_rewards(table: Table, log: Log) -> None:
+    """Without a next row or a true end, nothing can be learnt from a row. So such rows must be ordinary."""
+    episodes = log.episodes.sample(_SAMPLE_ROWS)
+    rewards = np.abs(log.open()[episodes.rows(), REWARD])
+    last = rewards[episodes.lengths.cumsum() - 1][~episodes.terminated]
+    usual = (rewards.sum() - last.sum()) / max(1, len(rewards) - len(last))
+    if (
+        len(last) > len(episodes.starts) / 2
+        and (last - 3 * usual).sum() > _MOST_UNKNOWN_SHARE * rewards.sum()
+    ):
+        raise UsageError(
+            f"Much of the reward in {table.source} is on the last rows of episodes that are not terminated. "
+            "Those count as time limits, after which nothing is known, so that reward would be lost. If the "
+            "episodes are over there, mark their last rows in a column `terminated`."
+        )
 
 
 def _recoded(table: Table, block: np.ndarray, column: int, known: tuple[str | float, ...]) -> np.ndarray:
@@ -190,6 +239,10 @@ def _recode_actions(table: Table, log: Log, block: np.ndarray) -> None:
     values = np.column_stack(
         [_recoded(table, block, *each) for each in zip(log.columns.action, choices, strict=True)]
     )
+    if log.spec.from_log:  # A later log's floats may pass the range of the first by a little.
+        low, high, is_float = np.array([(*ends, x.is_float) for x in actions.leaves for ends in x.bounds]).T
+        near = np.abs(values - values.clip(low, high)) <= _MOST_OVERSHOOT * (high - low) * is_float
+        values = np.where(near, values.clip(low, high), values)
     numbers, possible = actions.nearest(values)
     if not possible.all():
         raise UsageError(

@@ -14,12 +14,13 @@ from raybow.actors.policies import Policy
 from raybow.actors.sources.envs.make import make_batch
 from raybow.actors.sources.make import make_source
 from raybow.actors.sources.protocol import Moves, Source
-from raybow.common.config import Config
+from raybow.common.config import Config, EnvConfig
 from raybow.common.errors import RunError, UsageError
 from raybow.common.specs import nests
 from raybow.common.specs.action_masks import MASK
 from raybow.common.specs.env_spec import EnvSpec
 from raybow.common.utils import seeding
+from raybow.offline.roles import roles_of
 from raybow.offline.specs import observed_names, part_names
 from raybow.offline.table import MOST_NUMBERS
 from raybow.offline.tabular import connect
@@ -50,7 +51,10 @@ def record(config: Config, who: str, episodes: int, noise: float, out: Location)
         raise UsageError(
             "A log cannot hold games, sets or elapsed times, and simulators that call in are not recorded."
         )
-    player, columns = read_player("policy", who, found.spec), _columns(spec)
+    player, columns = (
+        read_player("policy", who, found.spec),
+        _columns(spec, Config(env=EnvConfig(id=maker.name))),
+    )
     alone = found.sharing or found.streams or config.actors.envs_per_actor == 1
     seeds = seeding.env_seeds(config.seed, "record", count=1 if alone else min(episodes, _WIDTH))
     with (
@@ -79,7 +83,7 @@ def record(config: Config, who: str, episodes: int, noise: float, out: Location)
     return rows, earned / episodes
 
 
-def _columns(spec: EnvSpec) -> list[tuple[str, str]]:
+def _columns(spec: EnvSpec, config: Config) -> list[tuple[str, str]]:
     """Each one's name, and its type in SQL."""
 
     def kinds(arrays: list[tuple[str, int]]) -> list[str]:
@@ -90,6 +94,8 @@ def _columns(spec: EnvSpec) -> list[tuple[str, str]]:
         ]
 
     mask = nests.element_names(MASK, (spec.mask_format().size,)) if spec.masked else []
+    if mask and len(spec.actions.sizes) == 1:  # Its columns then say which values there are.
+        mask = [f"{MASK}[{value}]" for value in spec.actions.values[0]]
     names = [
         "episode",
         *observed_names(spec),
@@ -101,8 +107,10 @@ def _columns(spec: EnvSpec) -> list[tuple[str, str]]:
     ]
     if len(names) > MOST_NUMBERS:
         raise UsageError(f"A row would have {len(names):,} numbers, and a log has at most {MOST_NUMBERS:,}.")
-    if len({name.casefold() for name in names}) < len(names):
-        raise UsageError("An entry of the observation has the name of another of a log's columns. Rename it.")
+    if roles_of(names, config, "The log").observation != observed_names(spec):
+        raise UsageError(
+            "An entry of the observation has a name that means something else in a log. Rename it."
+        )
     arrays = [("int", 1), *((x.dtype, x.size) for x in spec.inputs), ("int", len(mask))]
     arrays += [*((x.dtype, len(x.low)) for x in spec.actions.leaves), ("float32", 1), ("int", 2)]
     return list(zip(names, kinds(arrays), strict=True))

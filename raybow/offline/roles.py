@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from raybow.common.config import Config
 from raybow.common.errors import UsageError
@@ -10,7 +10,18 @@ from raybow.common.specs.action_masks import MASK, NO_ENTRY
 from raybow.common.utils.user_code import did_you_mean
 
 _PART = r"(?:[_. ]|(?=\[))(.+)"  # what follows a role in `action_valve`, `action.valve` or `action[0]`
-_UNCLEAR_ENDS = ("done", "dones", "terminal", "terminals", "is_terminal", "timeout", "timeouts")
+_UNCLEAR_ENDS = (
+    "done",
+    "dones",
+    "terminal",
+    "terminals",
+    "is_terminal",
+    "terminations",
+    "timeout",
+    "timeouts",
+    "truncations",
+)
+_PROPENSITY = r"action_(log_?)?prob(ability)?|propensity"
 _MOST_SHOWN = 20
 
 
@@ -30,9 +41,14 @@ def folded(name: str) -> str:
     return name.strip().casefold()
 
 
-def part_name(column: str) -> str:
-    """The key of an action's part."""
-    found = re.fullmatch(f"action{_PART}", column, re.IGNORECASE)
+def in_natural_order(name: str) -> list[Any]:
+    """A key for sorting, by which `day 2` comes before `day 10`, and `a[-2]` before `a[-1]`."""
+    return [int(x) if at % 2 else x for at, x in enumerate(re.split(r"((?:(?<=[_\[])-)?\d+)", name))]
+
+
+def part_name(column: str, role: str = "action") -> str:
+    """What follows the role in a column's name, such as the key of an action's part."""
+    found = re.fullmatch(f"(?:{role}){_PART}", column, re.IGNORECASE)
     return found[1] if found else column
 
 
@@ -66,9 +82,15 @@ def roles_of(names: Sequence[str], config: Config, source: str) -> Roles:
         if config.offline and not any(folded(each).startswith(folded(name)) for each in names):
             take(name, "env.ignore")
 
+    for key in [key for key in left if re.fullmatch(_PROPENSITY, key)]:  # It follows from the decision.
+        del left[key]
+
     def columns(role: str, *, parts: bool = False) -> list[str]:
         if role not in taken:
             many = [key for key in left if parts and re.fullmatch(role + _PART, key)]
+            indexed = [key for key in many if re.fullmatch(rf"{role}[_.\[]-?\d+]?", key)]
+            if indexed == many or any("[" in key for key in indexed):
+                many = sorted(indexed, key=in_natural_order)
             taken[role] = [left.pop(key) for key in ([role] if role in left else many)]
         return taken[role]
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,31 +38,37 @@ def spec_of(table: Table) -> EnvSpec:
             _seen(block[:, column], parts[at : at + 1]) for at, column in enumerate(columns_of(table.action))
         ]
     entries = tuple(_entry(field, bool(narrow[list(field.columns)].all())) for field in table.observation)
-    spec = EnvSpec(entries=entries, actions=_actions(table, parts), from_log=True)
+    named = _named_by_the_mask(table, parts)
+    spec = EnvSpec(entries=entries, actions=_actions(table, parts, list(named)), from_log=True)
     if not table.mask:
         return spec
     try:
         form = MaskFormat(spec.actions).form_of(len(columns_of(table.mask)), if_both="per part")
     except BadMask as error:
-        raise UsageError(f"{table.source}: {error}") from None
-    return spec.with_mask_apart(form).model_copy(update={"mask_columns": _mask_columns(table, spec.actions)})
-
-
-def _mask_columns(table: Table, actions: Actions) -> tuple[str, ...]:
-    """In the order of the action's values. Columns that are named after its words may stand in any."""
-    names, words = [field.name for field in table.mask], [x for leaf in actions.leaves for x in leaf.choices]
-    if not any(isinstance(word, str) for word in words):
-        return tuple(names)
-    found = [
-        [name for name in names if f"_{_plain(name)}".endswith(f"_{_plain(str(word))}")] for word in words
-    ]
-    order = [min(each, key=len) for each in found if each]
-    if len(words) != len(set(order)) or len(words) != len(names):
         raise UsageError(
-            f"The actions in {table.source} are words, so its mask needs a column for each, named as in "
-            f"{MASK}_{words[0]}. The log has played {', '.join(map(str, words))}, and has {', '.join(names)}."
-        )
-    return tuple(order)
+            f"{table.source}: {error} Of several parts, each must have played its highest value."
+        ) from None
+    columns = tuple(named.values() or (field.name for field in table.mask))
+    return spec.with_mask_apart(form).model_copy(update={"mask_columns": columns})
+
+
+def _named_by_the_mask(table: Table, parts: list[_Part]) -> dict[Any, str]:
+    """For each value of a lone part, played or not, the mask's column that is named after it."""
+    words = [word for field in table.action for word in field.words]
+    names = {part_name(x.name, f"{MASK}|mask|legal").strip("[]"): x.name for x in table.mask}
+    if table.mask and words:
+        spelt = {_plain(word): word for word in words}
+        if len(parts) > 1 or not spelt.keys() <= {*map(_plain, names)}:
+            raise UsageError(
+                f"The actions in {table.source} are words. A mask then needs an action of one part, and a "
+                "column "
+                f"for each word, named as in {MASK}_{words[0]}. It has {', '.join(names.values())}."
+            )
+        return {spelt.get(_plain(key), key): names[key] for key in sorted(names, key=_plain)}
+    if len(parts) > 1 or len(names) < 2 or not all(re.fullmatch(r"-?\d+", key) for key in names):
+        return {}
+    numbered = {int(key): names[key] for key in sorted(names, key=int)}
+    return numbered if {parts[0].low, parts[0].high} <= numbered.keys() else {}
 
 
 def _seen(values: np.ndarray, before: list[_Part]) -> _Part:
@@ -79,19 +85,24 @@ def _entry(field: Field, narrow: bool) -> Entry:
     return Entry(path=field.path, shape=field.shape, dtype="float32" if narrow else "float64", alias=alias)
 
 
-def _actions(table: Table, parts: list[_Part]) -> Actions:
+def _actions(table: Table, parts: list[_Part], values: list[Any]) -> Actions:
     """A mask says how many values there are, also if the last were never played."""
     fields, lone = table.action, len(parts) == 1
+    if values and (fields[0].words or values[-1] - values[0] >= len(values)):
+        return Actions(container="array", parts=(_among(None, values),))
     keys = [part_name(field.name) for field in fields]
     numbered = all(re.fullmatch(rf"\[?{at}]?", key) for at, key in enumerate(keys)) and len(fields) == len(
         parts
     )
     if lone and table.mask and parts[0].whole and not fields[0].words:
         count = len(columns_of(table.mask))
-        low = 0 if parts[0].low >= 0 and parts[0].high < count else parts[0].low
+        low = values[0] if values else 0 if parts[0].low >= 0 and parts[0].high < count else parts[0].low
         parts = [parts[0]._replace(low=low, high=max(parts[0].high, low + count - 1))]
     elif table.mask:
         parts = [x._replace(low=min(0, x.low)) if x.whole else x for x in parts]
+    if numbered and len(fields) > 1 and any(x.whole and _are_set_points(x, table) for x in parts):
+        leaves = (_leaf(at, field, parts[at : at + 1], table) for at, field in enumerate(fields))
+        return Actions(container="tuple", parts=tuple(leaves))
     if len(fields) == 1 or (
         numbered and len({x.whole for x in parts}) == 1 and not any(x.words for x in fields)
     ):
@@ -105,17 +116,20 @@ def _actions(table: Table, parts: list[_Part]) -> Actions:
     return Actions(container="dict", parts=tuple(leaves))
 
 
-def _leaf(key: str | None, field: Field, parts: list[_Part], table: Table) -> Leaf:
-    choices: Sequence[str | int | float] = field.words
-    whole, first = all(part.whole for part in parts), parts[0]
-    if not (choices or field.shape) and len(first.values) <= _MOST_CHOICES:
-        # A few set points, such as 0, 50 and 100, say nothing of the values between them.
-        sparse = not whole or (first.high - first.low >= 2 * len(first.values) and not table.mask)
-        choices = first.values.astype(int if whole else float).tolist() if sparse else ()
-    if choices:
-        return Leaf(
-            key=key, shape=(), dtype="int64", low=(0,), high=(len(choices) - 1,), choices=tuple(choices)
-        )
+def _are_set_points(part: _Part, table: Table) -> bool:
+    """A few values such as 0, 50 and 100 say nothing of those between them."""
+    sparse = not part.whole or (part.high - part.low >= 2 * len(part.values) and not table.mask)
+    return sparse and len(part.values) <= _MOST_CHOICES
+
+
+def _among(key: str | int | None, choices: Sequence[str | float]) -> Leaf:
+    return Leaf(key=key, shape=(), dtype="int64", low=(0,), high=(len(choices) - 1,), choices=tuple(choices))
+
+
+def _leaf(key: str | int | None, field: Field, parts: list[_Part], table: Table) -> Leaf:
+    whole = all(part.whole for part in parts)
+    if field.words or (not field.shape and _are_set_points(parts[0], table)):
+        return _among(key, field.words or parts[0].values.astype(int if whole else float).tolist())
     low, high = (
         tuple(map(int if whole else float, ends)) for ends in zip(*(x[:2] for x in parts), strict=True)
     )
@@ -164,7 +178,11 @@ def columns_for(spec: EnvSpec, table: Table) -> tuple[list[int], list[int], list
         [f"action.{part_name(x)}".removesuffix(".action") for x in names_of(table.action)],
     )
     inputs = matched(
-        seen, names_of(table.observation), "observation", table.source, by_order=len(spec.inputs) == 1
+        seen,
+        names_of(table.observation),
+        "observation",
+        table.source,
+        by_order=len(spec.inputs) == 1 and not spec.from_log,
     )
     unnamed = spec.actions.container != "dict"
     parts = matched(part_names(spec.actions), played, "action", table.source, by_order=unnamed)

@@ -6,7 +6,7 @@ import glob
 import itertools
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -14,23 +14,15 @@ import numpy as np
 from raybow.common.config import Config
 from raybow.common.errors import UsageError
 from raybow.common.utils.memory import machine_memory
-from raybow.offline.roles import Roles, folded, header_names, roles_of
+from raybow.offline.cells import WORD, Cells, Column
+from raybow.offline.roles import Roles, folded, header_names, in_natural_order, roles_of
 from raybow.offline.table import EPISODE, MOST_WORDS, Table
 
 _DELIMITERS, _MOST_TITLE_ROWS, _SAMPLE_ROWS = ",;\t|", 50, 5_000
-_NUMBER = re.compile(
-    r"[-+\N{MINUS SIGN}(]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\)?|[-+]?(nan|inf)|true|false", re.IGNORECASE
-)
-_GAPS = ("", "na", "n/a", "#n/a", "null", "none", "-", "?")
 _NAMELESS = r"|Unnamed: \d+|__index_level_\d+__"
+# A column with a larger share of words holds words. In any other, a word is a mistake.
+_WORDS_IN_AN_INPUT, _WORDS_IN_AN_ACTION = 0.5, 0.05
 _MOST_MEMORY = 2e9
-
-
-class _Column(NamedTuple):
-    name: str
-    sql: str  # its value: a number, a list of numbers or a word, and NULL for anything else
-    shape: tuple[int, ...] = ()
-    has_words: bool = False
 
 
 def connect(scratch: Path) -> duckdb.DuckDBPyConnection:
@@ -63,12 +55,17 @@ class _Reader:
 
     def __init__(self, database: duckdb.DuckDBPyConnection, path: Path, config: Config, table: Table) -> None:
         self._database, self._config, self._table = database, config, table
-        self._decimal_commas = False
+        any_mark = False
         if path.is_dir() or path.suffix.lower() in (".parquet", ".pq"):
-            file = database.read_parquet(glob.escape(str(path)) + "/**/*.parquet" * path.is_dir())
+            files = sorted(
+                map(str, path.rglob("*.parquet") if path.is_dir() else [path]), key=in_natural_order
+            )
+            if not files:
+                raise UsageError(f"The folder {path} holds no Parquet files, and no Minari data set.")
+            file = database.read_parquet(list(map(glob.escape, files)), union_by_name=True)
             names = file.columns
         else:
-            file, names = self._open_csv(path)
+            file, names, any_mark = self._open_csv(path)
         file.project(", ".join(f"#{at + 1} AS c{at}" for at in range(len(names)))).create_view("file")
         sample = database.sql(f"FROM file LIMIT {_SAMPLE_ROWS}").fetchall()
         # A column without a name is empty, or the index that a data frame has written.
@@ -77,43 +74,34 @@ class _Reader:
         }
         self._roles: Roles = roles_of(list(named.values()), config, table.source)
         self._places = {name: f"c{at}" for at, name in named.items()}
-        self._samples = {
-            name: [row[at] for row in sample if row[at] is not None] for at, name in named.items()
-        }
-
-        texts = (text for sample in self._samples.values() for text in sample)
-        self._decimal_commas = self._decimal_commas and any(
-            "," in x and _NUMBER.fullmatch(x.strip()) for x in texts
-        )
+        samples = {name: [row[at] for row in sample if row[at] is not None] for at, name in named.items()}
+        roles = self._roles
+        used = roles.reward, *roles.action, *roles.observation
+        self._cells = Cells(self._places, samples, used, any_mark=any_mark)
 
     def read(self) -> None:
-        roles, table, database = self._roles, self._table, self._database
-        fixed = [
-            self._column(roles.reward, words=False),
-            *map(self._flag, (roles.terminated, roles.truncated)),
-        ]
+        roles, table, database, cells = self._roles, self._table, self._database, self._cells
+        fixed = [cells.values(roles.reward), *map(cells.flag, (roles.terminated, roles.truncated))]
+        inputs = [name for name in roles.observation if not self._is_left_out(name)]
         groups = [
-            (table.action, [self._column(name) for name in roles.action]),
-            (table.mask, [self._column(name, words=False) for name in roles.mask]),
-            (table.observation, [self._column(name) for name in roles.observation]),
+            (table.action, [cells.values(name, _WORDS_IN_AN_ACTION) for name in roles.action]),
+            (table.mask, [cells.values(name) for name in roles.mask]),
+            (table.observation, [cells.values(name, _WORDS_IN_AN_INPUT) for name in inputs]),
         ]
-        columns = [
-            _Column(roles.episode, f"nullif(trim({self._places[roles.episode]}::VARCHAR), '')"),
-            *fixed,
-        ]
-        columns += [column for _, group in groups for column in group]
+        if fixed[0].shape:
+            raise UsageError(f"The column {roles.reward!r} holds lists, but a reward is one number.")
+        columns = [cells.name(roles.episode), *fixed, *(column for _, group in groups for column in group)]
         blank = " AND ".join(f"coalesce(trim({place}::VARCHAR), '') = ''" for place in self._places.values())
         values = ", ".join(f"{column.sql} AS v{at}" for at, column in enumerate(columns))
         database.execute(
             f"CREATE TABLE typed AS SELECT {values}, CASE WHEN v0 IS NULL THEN {blank} ELSE false END AS "
-            "blank "
-            "FROM file"
+            "blank FROM file"
         )
         numbers = ["line", "episode", *(f"v{at + 1}" for at in range(len(fixed)))]
         for role, group in groups:
             for column in group:
                 value = f"v{columns.index(column)}"
-                words = self._words(column, value, needed=role is table.action) if column.has_words else ()
+                words = self._words(column, value, needed=role is table.action) if column.kind == WORD else ()
                 if words is None:
                     columns[columns.index(column)] = column._replace(sql="")
                     continue
@@ -123,8 +111,11 @@ class _Reader:
         self._require_values(columns)
         self._write(numbers)
 
-    def _open_csv(self, path: Path) -> tuple[duckdb.DuckDBPyRelation, list[str]]:
-        """The header is the first row that names the episode, the action or the reward."""
+    def _open_csv(self, path: Path) -> tuple[duckdb.DuckDBPyRelation, list[str], bool]:
+        """The header is the first row that names the episode, the action or the reward.
+
+        Also gives the columns' names, and whether commas are free to be decimal marks.
+        """
         with path.open(encoding="utf-8-sig") as file:
             lines, wanted = list(itertools.islice(file, _MOST_TITLE_ROWS)), header_names(self._config)
         rows = [
@@ -135,57 +126,21 @@ class _Reader:
         if not any(names for *_, names in rows):
             raise UsageError(f"{path} is empty.")
         at, delimiter, names = max(rows, key=lambda row: (len(wanted & {*map(folded, row[2])}), len(row[2])))
-        self._decimal_commas = delimiter != ","
         self._table.row_in_file = functools.partial(_row_in_csv, path, delimiter, at + 1)
-        return self._database.read_csv(
-            glob.escape(str(path)),
-            auto_detect=False,
-            header=False,
-            skiprows=at + 1,
-            delimiter=delimiter,
-            columns={f"c{at}": "VARCHAR" for at in range(len(names))},
-            null_padding=True,
-        ), names
-
-    def _flag(self, name: str | None) -> _Column:
-        """An empty cell is a no."""
-        if name is None:
-            return _Column("", "0")
-        text = f"trim({self._places[name]}::VARCHAR)"
-        number = (
-            f"CASE WHEN coalesce({text}, '') = '' THEN 0 ELSE {self._number(self._places[name], name)} END"
+        return (
+            self._database.read_csv(
+                glob.escape(str(path)),
+                auto_detect=False,
+                header=False,
+                skiprows=at + 1,
+                delimiter=delimiter,
+                columns={f"c{at}": "VARCHAR" for at in range(len(names))},
+            ),
+            names,
+            delimiter != ",",
         )
-        return _Column(name, f"CASE WHEN {number} IN (0, 1) THEN {number} END")
 
-    def _column(self, name: str, *, words: bool = True) -> _Column:
-        """Its kind is that of most of its first values. Any other value is then an error."""
-        place, sample = self._places[name], self._samples[name]
-        texts = [text for value in sample if (text := str(value).strip()).casefold() not in _GAPS]
-        if texts and texts[0].startswith("["):
-            length = len(re.findall(r"[^][,\s]+", texts[0]))
-            listed = rf"regexp_replace(trim({place}::VARCHAR, '[] '), '[\s,]+', ',', 'g')"
-            items = f"list_transform(string_split({listed}, ','), lambda x: {self._number('x')})"
-            items = f"TRY_CAST({place} AS DOUBLE[])" if isinstance(sample[0], list | tuple) else items
-            whole = (
-                f"len({items}) = {length} AND list_count({items}) = {length} AND isfinite(list_sum({items}))"
-            )
-            return _Column(name, f"CASE WHEN {whole} THEN {items} END", (length,))
-        if words and (
-            2 * sum(bool(_NUMBER.fullmatch(text)) for text in texts) < len(texts) or (sample and not texts)
-        ):
-            return _Column(name, f"nullif(trim({place}::VARCHAR), '')", has_words=True)
-        number = self._number(place, name)
-        return _Column(name, f"CASE WHEN isfinite({number}) THEN {number} END")
-
-    def _number(self, place: str, name: str | None = None) -> str:
-        sample = self._samples[name] if name else [""]
-        if sample and not isinstance(sample[0], str):
-            return f"TRY_CAST({place} AS DOUBLE)"
-        # Beside decimal commas, a point may group thousands. So it makes a value unreadable.
-        text = f"translate({place}, ',.', '.x')" if name and self._decimal_commas else place
-        return f"coalesce(TRY_CAST({text} AS DOUBLE), TRY_CAST(trim({place}) AS BOOLEAN)::DOUBLE)"
-
-    def _words(self, column: _Column, value: str, *, needed: bool) -> tuple[str, ...] | None:
+    def _words(self, column: Column, value: str, *, needed: bool) -> tuple[str, ...] | None:
         """Each in its commonest spelling. `None` if they are too many."""
         found = self._database.sql(
             f"SELECT mode({value}) FROM typed WHERE {value} IS NOT NULL GROUP BY lower({value}) "
@@ -198,17 +153,27 @@ class _Reader:
         )
         if needed:
             raise UsageError(f"{problem}. An action is a number, or one of a few words.")
+        self._leave_out(problem)
+        return None
+
+    def _is_left_out(self, name: str) -> bool:
+        if self._cells.is_no_input(name):
+            self._leave_out(f"The column {name!r} holds dates, times or structs")
+            return True
+        filled = f"SELECT 1 FROM file WHERE trim({self._places[name]}::VARCHAR) != '' LIMIT 1"
+        return self._cells.seems_empty(name) and not self._database.sql(filled).fetchall()
+
+    def _leave_out(self, problem: str) -> None:
         self._table.notes.append(
             f"Warning: {problem}. It is left out. Write it as numbers if decisions depend on it; "
             "naming it in env.ignore silences this."
         )
-        return None
 
     def _coded(self, value: str, words: tuple[str, ...]) -> str:
         listed = ", ".join(f"lower({duckdb.ConstantExpression(word)})" for word in words)
         return f"list_position([{listed}], lower({value})) - 1"
 
-    def _require_values(self, columns: list[_Column]) -> None:
+    def _require_values(self, columns: list[Column]) -> None:
         gaps = [f"v{at} IS NULL" if column.sql else "false" for at, column in enumerate(columns)]
         found = self._database.sql(
             f"SELECT rowid, {', '.join(gaps)} FROM typed WHERE NOT blank AND ({' OR '.join(gaps)}) LIMIT 1"
@@ -221,20 +186,13 @@ class _Reader:
         ).fetchall()
         where = self._table.at(row + 1)
         if value is None or not str(value).strip():
-            raise UsageError(f"{where} has no value in the column {column.name!r}. Fill it in.")
-        flag = column.name in (self._roles.terminated, self._roles.truncated)
-        kind = (
-            f"list of {column.shape[0]} numbers"
-            if column.shape
-            else "yes or no"
-            if flag
-            else "plain, finite number"
-        )
+            optional = ", or name the column in env.ignore" * (column.name in self._roles.observation)
+            raise UsageError(f"{where} has no value in the column {column.name!r}. Fill it in{optional}.")
         advice = " Write numbers with one kind of decimal mark, and no mark between thousands." * bool(
             re.search(r"\d[.,'\s]\d", str(value))
         )
         raise UsageError(
-            f"{where} has {value!r:.60} in the column {column.name!r}, which is no {kind}.{advice}"
+            f"{where} has {value!r:.60} in the column {column.name!r}, which is no {column.kind}.{advice}"
         )
 
     def _write(self, numbers: list[str]) -> None:
@@ -242,8 +200,7 @@ class _Reader:
         database, table = self._database, self._table
         database.execute(
             "CREATE TABLE episodes AS SELECT v0, row_number() OVER (ORDER BY TRY_CAST(v0 AS DOUBLE), v0) "
-            "AS episode "
-            "FROM (SELECT DISTINCT v0 FROM typed WHERE NOT blank)"
+            "AS episode FROM (SELECT DISTINCT v0 FROM typed WHERE NOT blank)"
         )
         selected = ", ".join(f"({number})::DOUBLE AS n{at}" for at, number in enumerate(numbers))
         database.execute(

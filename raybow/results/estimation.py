@@ -57,9 +57,9 @@ def estimate(
     settings = override(flatten(trained.to_dict()), given | {"data.path": os.fspath(path), "env.id": LOG})
     config = to_config(settings)
     table = read_table(config)
-    episodes = episodes_in(table, cut=True)
-    fresh = ~np.isin(episodes.checksums, used)
-    if fresh.sum() < 2:
+    episodes, _ = episodes_in(table, spec, used.piece_rows)
+    fresh = ~np.isin(episodes.checksums, used.checksums)
+    if (fresh & (episodes.terminated | (episodes.lengths > 1))).sum() < 2:
         raise UsageError(
             f"The policy has learnt from the episodes of {table.source}, so they cannot judge it. Give "
             "others."

@@ -17,6 +17,7 @@ from raybow.offline.specs import observed_names, spec_of
 from raybow.offline.table import Table, columns_of, names_of
 from raybow.settings.keys import Settings
 from raybow.settings.presets import LOGS
+from raybow.store.used_episodes import Used
 
 # A run goes through a small log this often, and through a large one at least once.
 _PASSES, _STEPS, _MOST_START_PASSES = 20, (30_000, 250_000), 10
@@ -55,18 +56,24 @@ class ReadLog(NamedTuple):
     table: Table
     episodes: LoggedEpisodes
     split: Split
+    used: Used
+    """By this run, or by the one that gave its first weights."""
 
     @classmethod
-    def of(cls, config: Config, used: np.ndarray) -> "ReadLog":
-        """`used` are the checksums of the episodes that the first weights have learnt from."""
+    def of(cls, config: Config, spec: EnvSpec | None, before: Used) -> "ReadLog":
+        """`spec` is the run's, unless the log is to give it."""
         table = read_table(config)
-        episodes = episodes_in(table, cut=config.offline)
-        none = episodes.only(np.zeros(0, int))
-        return cls(
-            table,
-            episodes,
-            split_of(episodes, used, table.source) if config.offline else Split(episodes, none, none),
+        episodes, piece_rows = episodes_in(
+            table, spec, before.piece_rows if config.offline else before.piece_rows or 0
         )
+        none = episodes.only(np.zeros(0, int))
+        split = (
+            split_of(episodes, before.checksums, table.source)
+            if config.offline
+            else Split(episodes, none, none)
+        )
+        checksums = np.concatenate([before.checksums, split.learnt.checksums, split.choosing.checksums])
+        return cls(table, episodes, split, Used(np.unique(checksums), piece_rows))
 
     def survey(self, stored: EnvSpec | None) -> Survey:
         """A run that goes on from a `stored` spec reads the log by that."""

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
-
 from raybow.actors.evaluation.rounds import LEAST_ROUND
 from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.fingerprint import Fingerprint
@@ -15,6 +13,7 @@ from raybow.common.specs.env_spec import EnvSpec
 from raybow.replay.layout import Layout
 from raybow.settings.environment import held_out
 from raybow.settings.players import PLAYER_KEYS, Named
+from raybow.store.used_episodes import Used
 
 
 class Plan(NamedTuple):
@@ -38,8 +37,8 @@ class Plan(NamedTuple):
     held_out_spec: EnvSpec | None = None
     """Under `eval.env_kwargs`, whose sets may be of other sizes."""
     log: Log | None = None
-    used_episodes: np.ndarray | None = None
-    """The checksums of the logged episodes that shape this run's policy, or have shaped its first weights."""
+    used_episodes: Used | None = None
+    """The logged episodes that shape this run's policy, or have shaped its first weights."""
 
     @property
     def spec(self) -> EnvSpec:

@@ -21,12 +21,12 @@ def read_recipe(recipe: str | Path | None) -> tuple[Settings, Settings]:
         return _preset(str(recipe)), {}
     preset, settings = ({}, RunDirectory(path.parent).read_settings()) if _is_a_runs(path) else _read(path)
     # A path is looked for beside the file first.
-    for key in ("env.id", "network.torso", "warm_start", *PLAYER_KEYS):
+    for key in ("env.id", "network.torso", "warm_start", "data.path", *PLAYER_KEYS):
         value = settings.get(key)
-        is_run = key == "warm_start" or (
+        is_path = key in ("warm_start", "data.path") or (
             key in PLAYER_KEYS and value not in BUILT_IN_PLAYERS and ":" not in str(value)
         )
-        named = isinstance(value, str) and (value if is_run else value.rpartition(":")[0])
+        named = isinstance(value, str) and (value if is_path else value.rpartition(":")[0])
         if named and (path.parent / named).exists():
             settings[key] = str(path.absolute().parent / str(value))
     return preset, settings

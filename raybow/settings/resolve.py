@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
-
 from raybow.actors.sources.envs.catalogs import registration_of
 from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.survey import Survey
@@ -43,7 +41,7 @@ from raybow.settings.sizes import within_memory
 from raybow.settings.sizing import Sizing
 from raybow.store.locations import Location, for_reading, is_uri
 from raybow.store.policies import read_policy
-from raybow.store.used_episodes import read_used
+from raybow.store.used_episodes import Used, read_used
 
 Env = str | Callable[..., Any]
 
@@ -102,20 +100,22 @@ def resolve(
     given |= _absolute_paths(draft)
     earlier = None if resumed or draft.warm_start is None else _architecture_in(given["warm_start"])
     used = _used_episodes(Path(recipe).parent if resumed and recipe else given.get("warm_start"))
-    read = None if draft.data.path is None else ReadLog.of(draft, used)
+    stored = EnvSpec.model_validate(resumed["spec"]) if resumed else earlier.spec if earlier else None
+    read = ReadLog.of(draft, stored, used) if draft.offline else None
     maker, spec, held_out_spec, found, demanded, warnings = _read_environment(
-        draft, given, env, resumed, earlier, processes, read
+        draft, given, env, resumed, earlier, processes, read.survey(stored) if read else None
     )
     decided, notes = game_settings(found, draft)
     notes += [*found.notes, *notes_on(spec)]
     given |= demanded | decided
     log = None
-    if read is not None:
+    if draft.data.path is not None:
+        read = read or ReadLog.of(draft, spec, used)
         if found.mean_elapsed not in (None, 1) or found.calls_in_at:
             raise UsageError("A log cannot go with a simulator that has elapsed times or calls in.")
         log, leaks, further_notes = read.bound(spec, draft)
         warnings, notes = warnings + leaks, notes + further_notes
-        used = np.concatenate([used, log.split.learnt.checksums, log.split.choosing.checksums])
+        used = read.used
     players = {key: read_player(key, given.get(key), found.spec) for key in PLAYER_KEYS}
 
     defaults = {"env.frame_stack": 4 if maker.is_atari else 1, "actors.inference": "local"}
@@ -158,7 +158,7 @@ def resolve(
             mostly_waits=config.actors.threads is not False and (found.waits_side_by_side or maker.waits),
             held_out_spec=held_out_spec,
             log=log,
-            used_episodes=np.unique(used) if len(used) else None,
+            used_episodes=used if len(used.checksums) else None,
         )
 
     plan = planned({})
@@ -185,9 +185,9 @@ def _draft(preset: Settings, given: Settings) -> Config:
     return to_config(settings)
 
 
-def _used_episodes(location: Location | None) -> np.ndarray:
+def _used_episodes(location: Location | None) -> Used:
     if location is None:
-        return np.zeros(0, np.uint64)
+        return Used()
     with for_reading(location) as run:
         return read_used(run)
 
@@ -204,7 +204,7 @@ def _read_environment(
     resumed: Mapping[str, Any] | None,
     earlier: Architecture | None,
     processes: str | None,
-    read: ReadLog | None,
+    in_the_log: Survey | None,
 ) -> tuple[EnvMaker, EnvSpec, EnvSpec | None, Survey, Settings, list[str]]:
     """Also gives the spec of held-out instances, the settings that are demanded, and the warnings."""
     alone = given.get("actors.envs_per_actor") == 1 and processes != "one"
@@ -213,8 +213,8 @@ def _read_environment(
     apart, crowd = processes == "many", 0
     if apart and not resumed and draft.actors.threads is not False:
         crowd = min(_CROWD, given.get("actors.envs_per_actor", _CROWD))
-    if read and draft.offline:
-        found = read.survey(stored or (earlier.spec if earlier else None))
+    if in_the_log:
+        found = in_the_log
     elif (stored and stored.from_log) or (earlier and earlier.spec.from_log):
         raise UsageError(
             "A policy that was learnt from a log alone reads its columns, so it cannot go on in a simulator. "

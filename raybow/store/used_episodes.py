@@ -1,5 +1,7 @@
 """Which of a log's episodes have shaped a run's policy, so that no estimate rests on them."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from raybow.common.errors import UsageError
@@ -9,13 +11,20 @@ from raybow.store.names import USED_EPISODES
 from raybow.store.run_directory import RunDirectory
 
 
-def write_used(directory: RunDirectory, checksums: np.ndarray) -> None:
-    write_whole(directory.path / USED_EPISODES, Snapshot({"format": FORMAT}, {"checksums": checksums}))
+class Used(NamedTuple):
+    checksums: np.ndarray = np.zeros(0, np.uint64)
+    piece_rows: int | None = None
+    """How the log's episodes were cut: 0 for not at all. Any other cut would have other checksums."""
 
 
-def read_used(directory: RunDirectory) -> np.ndarray:
+def write_used(directory: RunDirectory, used: Used) -> None:
+    values = {"format": FORMAT, "piece_rows": used.piece_rows}
+    write_whole(directory.path / USED_EPISODES, Snapshot(values, {"checksums": used.checksums}))
+
+
+def read_used(directory: RunDirectory) -> Used:
     if not directory.holds(USED_EPISODES):
-        return np.zeros(0, np.uint64)
+        return Used()
     directory.fetch(USED_EPISODES)
     try:
         values, arrays = unpack((directory.path / USED_EPISODES).read_bytes())
@@ -25,4 +34,4 @@ def read_used(directory: RunDirectory) -> np.ndarray:
             "writes it again."
         ) from None
     require_known_format(values["format"], directory.location)
-    return arrays["checksums"]
+    return Used(arrays["checksums"], values["piece_rows"])

@@ -51,6 +51,12 @@ VARIANTS = {
     ],
     "words in other case": [HEADER, LINES[0].replace("red", "RED"), *LINES[1:]],
     "interleaved episodes": [HEADER, *(line for step in range(3) for line in LINES[step::3][::-1])],
+    "episodes in other case": [
+        HEADER,
+        *(f"{'Ww'[at % 2]}{int(x.split(',')[0]):02}{x[x.index(',') :]}" for at, x in enumerate(LINES)),
+    ],
+    "dates, and an empty column": [f"{HEADER},day,note", *(f"{line},01.02.2024," for line in LINES)],
+    "a line break in a cell": [f"{HEADER},when", *(f'{line},"8:00\nam"' for line in LINES)],
     "flags as words": [HEADER, *(line[:-1] + ["", "TRUE"][int(line[-1])] for line in LINES)],
     "a data frame's index": [f",{HEADER}", *(f"{at},{line}" for at, line in enumerate(LINES))],
 }
@@ -77,6 +83,13 @@ def test_parquet_and_small_blocks_change_nothing(tmp_path, monkeypatch):
     assert other.episodes.returns.tolist() == [4.5, 1.5] * 6
 
 
+def test_a_folder_of_parquet_files_is_read_in_their_natural_order_and_widest_types(tmp_path):
+    for n in range(12):
+        rows = f"SELECT range episode, [[{n}, 1], [2, 3]] x, 0 AS action, {n / 2 or 0} reward FROM range(5)"
+        duckdb.sql(rows).write_parquet(str(tmp_path / f"part.{n}.parquet"))
+    assert content(plan_of(tmp_path).log)[:12] == [[n, 1, 2, 3, 0, n / 2] for n in range(12)]
+
+
 def changed(row, column, value, lines=LINES, mark=","):
     cells = lines[row].split(mark)
     cells[HEADER.split(",").index(column)] = value
@@ -93,6 +106,9 @@ def changed(row, column, value, lines=LINES, mark=","):
         (changed(5, "episode", ""), "Row 7 of log.csv has no value in the column 'episode'"),
         (changed(5, "level", '"1,234"'), "'1,234' in the column 'level'"),
         (changed(5, "level", "1.234", [*map(german, LINES)], ";"), "one kind of decimal mark"),
+        (["episode;x;action;reward", "0;950;0;1", "0;1.050;1;1"], "may be a decimal or have a mark"),
+        (["episode,x,action,reward", *(f"{n // 3},{n},1,{n % 3 // 2}" for n in range(30))], "would be lost"),
+        (changed(5, "colour", "#N/A"), "Row 7 of log.csv has '#N/A'"),
         (changed(5, "terminated", "2"), "no yes or no"),
         (changed(0, "terminated", "1"), "Row 2 of log.csv ends its episode, but row 3 goes on"),
         ([HEADER, *LINES, "12,1,red,1,1,0,7"], "Line: 38"),
@@ -135,6 +151,14 @@ def test_columns_may_have_other_names_or_be_left_out(tmp_path):
             lambda n: {"action_fan": ["on", "off"][n % 2], "action_heat": n / 2},
             "fan: one of off, on, heat: float64 () in 0..29.5",
         ),
+        (lambda n: {"action": ["none", 1, 2][n % 3]}, "action: one of 1, 2, none"),
+        (lambda n: {"action_0": n % 3 * 50, "action_1": n % 2}, "0: one of 0, 50, 100, 1: int64 () in 0..1"),
+        (lambda n: {"action": 1 + n % 2, "mask_3": 0, "mask_2": 1, "mask_1": 1}, "action: int64 () in 1..3"),
+        (
+            lambda n: {"action": n % 2 * 50, "mask_0": 1, "mask_50": 1, "mask_99": 0},
+            "action: one of 0, 50, 99",
+        ),
+        (lambda n: {"action": "bc"[n % 2], "mask_c": 1, "mask_a": 0, "mask_b": 1}, "action: one of a, b, c"),
         (lambda n: {"action": n % 2, "action_mask": [1, 1, n % 2]}, "action: int64 () in 0..2"),
     ],
 )
@@ -158,11 +182,14 @@ def test_columns_that_give_the_outcome_away_get_a_warning(tmp_path):
     for row in records:
         total += row["reward"]
         row |= {"cents": 100 * row["reward"], "so far": total, "lamp": row["action"][::-1]}
+    for row, following in zip(records, [*records[1:], records[0]], strict=True):
+        row["next_load"] = following["<b>load</b>"]
     warnings = plan_of(write(tmp_path / "log.csv", records)).warnings
     assert [re.search(r"'(.*)' gives the (\w+)", text).groups() for text in warnings] == [
         ("cents", "reward"),
         ("so far", "reward"),
         ("lamp", "action"),
+        ("next_load", "next"),
     ]
 
 

@@ -81,8 +81,10 @@ def test_from_a_noisy_log_to_a_better_policy_in_use(tmp_path, raybow_command):
         "Where does it differ?" in page and "&lt;b&gt;load&lt;/b&gt; &gt; " in page and "<b>load" not in page
     )
 
-    # Of the same episodes, under other names and in another order, only those that the run held out count.
-    other = write(tmp_path / "other.csv", (row | {"episode": f"e{999 - row['episode']}"} for row in records))
+    # Under other names and beside another column, still only the episodes that the run held out count.
+    other = write(
+        tmp_path / "other.csv", (row | {"episode": f"e{999 - row['episode']}", "new": 1} for row in records)
+    )
     status, output = raybow_command("eval", run.directory, "--data", other, "--json")
     again = json.loads(output)
     assert (status, again["episodes"]) == (0, 120)
@@ -101,6 +103,10 @@ def test_a_controller_that_never_varied_is_copied_and_no_gain_is_claimed(tmp_pat
     score = raybow.evaluate(run.directory, env=PLANT, baseline=RULE)
     assert abs(score.baseline.difference) < 0.1
     assert run.final["interval"][0] < score.mean < run.final["interval"][1]
+    raybow_command("record", PLANT, "--policy", RULE, "--seed", 1, "--noise", 0.5, "--out", "new.csv")
+    by_a_new_log = raybow.estimate(run.directory, tmp_path / "new.csv")
+    assert by_a_new_log.episodes == 100 and by_a_new_log.seen > 0.95
+    assert by_a_new_log.mean == pytest.approx(score.mean, abs=0.3)
 
 
 @pytest.mark.learning
