@@ -1,7 +1,7 @@
 """Learns from logs of 100,000 rows, and holds each policy and its estimate against the simulator.
 
 Usage: python benchmarks/logs.py [TASK/LOG ...] [--seeds N ...] [--folder DIR] [-- FLAG ...]
-       python benchmarks/logs.py reading
+       python benchmarks/logs.py reading | simulator
 
 A log comes from a noisy rule, from a mix of a good and a bad one, or from a good one. They are kept in
 the folder, where `peers/run_d3rlpy.py` finds them too.
@@ -83,6 +83,20 @@ def learn(name: str, kind: str, seed: int, folder: Path, flags: list[str]) -> No
     )
 
 
+def with_a_simulator(seed: int, folder: Path, flags: list[str]) -> None:
+    """The simulator's steps until fresh episodes prove a return of 200."""
+    env = TASKS["LunarLander"].env
+    for data in (f"--data {log_of('LunarLander', 'mixed', seed, folder)}", ""):
+        with train(f"--env {env} {data} --seed {seed} --set stop.return=200 {' '.join(flags)}") as run:
+            seconds, status = run.wait(), run.status()
+        steps, earned = status["env_steps"], status["final"]["mean"]
+        print(
+            f"seed {seed}, {'with' if data else 'no'} log: {earned:.0f} after {steps:,} steps and "
+            f"{seconds:.0f} s",
+            flush=True,
+        )
+
+
 def reading(folder: Path) -> None:
     """Of interleaved episodes, from the command to a checked log that is ready to be played back."""
     columns = ", ".join(f"round(random(), 6) AS x{number}" for number in range(8))
@@ -108,6 +122,9 @@ def main() -> None:
     if arguments.tasks == ["reading"]:
         return reading(arguments.folder)
     for seed in arguments.seeds:
+        if arguments.tasks == ["simulator"]:
+            with_a_simulator(seed, arguments.folder.absolute(), flags)
+            continue
         for each in arguments.tasks or [f"{name}/{kind}" for name in TASKS for kind in KINDS]:
             learn(*each.split("/"), seed, arguments.folder.absolute(), flags)
 

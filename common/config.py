@@ -92,7 +92,7 @@ class DataConfig(Section):
     """The log's own names for `episode`, `action`, `reward`, `terminated`, `truncated` and `action_mask`."""
     caution: Annotated[
         tuple[Positive, ...], Field(min_length=1, max_length=2), BeforeValidator(_one_or_more)
-    ] = (20.0, 0.15)
+    ] = (60.0, 0.15)
     """How strongly the policy is held to the logged actions: at first and in the end, or throughout."""
     start_steps: Natural = 150_000
     """With a simulator too, the log's rows that are learnt from before its first step."""

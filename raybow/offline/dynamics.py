@@ -42,7 +42,7 @@ class Transitions(NamedTuple):
 
 
 class Prediction(NamedTuple):
-    """By each member of the ensemble."""
+    """By each member of the ensemble, or by their mean alone."""
 
     change: np.ndarray  # [MEMBERS, N, state]
     rewards: np.ndarray  # [MEMBERS, N, 2]: if the episode goes on, and if it ends
@@ -79,9 +79,10 @@ class Dynamics:
         )
         self._logits = Traced(self._controller, tf.TensorSpec([None, features.shape[1]]), small=True)
 
-    def predict(self, states: np.ndarray, actions: np.ndarray) -> Prediction:
+    def predict(self, states: np.ndarray, actions: np.ndarray, *, averaged: bool) -> Prediction:
         """Both are as `coding` writes them."""
         outputs = self._predict(np.hstack([self.coding.features(states), actions]))[0].numpy()
+        outputs = outputs.mean(axis=0, keepdims=True) if averaged else outputs
         values = outputs[..., :-1] * self._scale + self._centre
         return Prediction(
             values[..., :-2], values[..., -2:], (1 + np.tanh(outputs[..., -1] / 2).mean(axis=0)) / 2

@@ -61,7 +61,7 @@ def estimate(
     rng: np.random.Generator,
 ) -> Generator[None, None, LogEstimate]:
     """`episodes` plays the policy in the `model`. It yields after each step."""
-    model.use(held_out)
+    model.use(held_out, averaged=False)
     control = yield from _play(model, episodes, Controller(model), _LEAST_STEPS // 2)
     returns = yield from _play(model, episodes, None, _LEAST_STEPS)
     mean, seen, outlasting = (

@@ -27,7 +27,7 @@ class LogEvaluator(Evaluator):
         self._remembers = bool(network.architecture.memory) or network.architecture.frame_stack > 1
         limit = None if config.eval.max_episode_steps == "auto" else config.eval.max_episode_steps
         self._model = Model(log, Dynamics(log, log.split.learnt, self._rng), limit, self._rng)
-        self._model.use(log.split.choosing)
+        self._model.use(log.split.choosing, averaged=True)
         source, unlimited = Lockstep(self._model), config.changed({"eval.max_episode_steps": 2**62})
         self._in_the_model = Episodes(unlimited, source, NetworkPolicy(network, source), None)
         super().__init__(config, self._in_the_model)

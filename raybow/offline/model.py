@@ -48,22 +48,25 @@ class Model(WithoutSimulators):
         rewards = log.open()[log.episodes.sample(most_rows(log)).rows(), log.columns.reward]
         self._rewards = rewards.min(), rewards.max()
         self._replicate = np.arange(SIZE) % REPLICATES
-        self._member = self._replicate % MEMBERS
         self.count_anew()
 
     def count_anew(self) -> None:
         self.steps = self.seen_steps = self.outlasting = 0
         """The last counts episodes that were cut off at the `horizon`, though no time limit is known."""
 
-    def use(self, episodes: LoggedEpisodes) -> None:
-        """From here on, these held-out episodes give the starts and the outcomes."""
+    def use(self, episodes: LoggedEpisodes, *, averaged: bool) -> None:
+        """From here on, these held-out episodes give the starts and the outcomes.
+
+        The members' mean is the best guess, but only if they are not `averaged` does their spread show.
+        """
+        self._averaged, self._member = averaged, self._replicate % MEMBERS * (not averaged)
         log, episodes = self._log, episodes.sample(most_rows(self._log) // 2)
         self._data = data = Transitions.of(log, episodes)
         self._starts = log.open()[episodes.starts]
         self._weights = self._rng.exponential(size=(REPLICATES, len(episodes.starts)))
         states, actions = self._coding.states(data.rows), self._coding.actions(log.parts(data.rows))
         self._axes = np.linalg.eigh(states.T @ states)[1][:, -_MOST_DIMENSIONS:]
-        expected = self._dynamics.predict(states, actions)
+        expected = self._dynamics.predict(states, actions, averaged=self._averaged)
         self._surprises = self._coding.states(data.following) - states - expected.change
         self._surprises *= data.goes_on[:, None]
         rewards = data.rows[:, log.columns.reward]
@@ -153,7 +156,10 @@ class Model(WithoutSimulators):
 
     def _look_up(self, states: np.ndarray, parts: np.ndarray) -> tuple[np.ndarray, np.ndarray, Prediction]:
         actions = self._coding.actions(parts)
-        expected, count = self._dynamics.predict(states, actions), min(_NEIGHBOURS, self._tree.n)
+        expected, count = (
+            self._dynamics.predict(states, actions, averaged=self._averaged),
+            min(_NEIGHBOURS, self._tree.n),
+        )
         place = self._place(states, actions, expected.end_chance)
         distances, rows = self._tree.query(place, [*range(1, count + 1)], eps=_SLACK)
         return distances, rows, expected

@@ -20,8 +20,8 @@ from raybow.settings.presets import LOGS
 from raybow.store.used_episodes import Used
 
 # A run goes through a small log this often, and through a large one at least once.
-_PASSES, _STEPS, _MOST_START_PASSES = 20, (30_000, 250_000), 10
-_EVALUATIONS, _EVALUATED_STEPS, _EVALUATED_EPISODES = 12, 20_000, (100, 2_000)
+_PASSES, _STEPS, _MOST_START_PASSES = 20, (30_000, 300_000), 10
+_EVALUATIONS, _EVALUATED_STEPS, _EVALUATED_EPISODES = 10, 20_000, (100, 2_000)
 _NEEDS_A_SIMULATOR = (
     "guide.policy",
     "eval.baseline",
