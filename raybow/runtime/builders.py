@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from raybow.actors.actor import Actor
 from raybow.actors.evaluation.called import CalledEpisodes
 from raybow.actors.evaluation.episodes import Episodes
@@ -24,6 +26,7 @@ from raybow.actors.sources.envs.env_maker import EnvMaker
 from raybow.actors.sources.envs.faults import closed_on_error
 from raybow.actors.sources.envs.make import make_batch
 from raybow.actors.sources.envs.spread import SpreadBatch
+from raybow.actors.sources.logs.log import Log
 from raybow.actors.sources.logs.playback import LoggedPolicy, Playback
 from raybow.actors.sources.make import make_source
 from raybow.actors.sources.protocol import Source
@@ -179,14 +182,7 @@ def _actor(plan: Plan, network: "Network | None", number: int, incarnation: int,
     first_index, shifts = plan.evaluated_instances + number * len(seeds), list[Shift]()
     phase = 0.0 if inline else number * _GOLDEN_RATIO % 1
     trial_seconds = math.inf if inline else _TRIAL_SECONDS  # A repeatable run goes by no clock.
-    log = None
-    if plan.log is not None:
-        playback = Playback(plan.log, plan.log.split.learnt, config.actors.envs_per_actor, rng.spawn(1)[0])
-        source = make_source(playback, config)
-        remembering = policy(source, earlier=False) if network and config.network.memory else None
-        deadline = _FOR_EVER if config.offline else _IMITATED_STARTS * config.data.start_steps
-        logged = LoggedPolicy(playback, deadline, remembering, config.network.memory)
-        log = Shift(config, source, LoggedBehaviour(logged, remembering), layout, phase)
+    log = _log_shift(plan, plan.log, policy if network else None, rng, phase) if plan.log else None
     if log and config.offline:
         shifts, sizes, log = [log], [], None
     with contextlib.ExitStack() as opened:
@@ -213,3 +209,16 @@ def _actor(plan: Plan, network: "Network | None", number: int, incarnation: int,
 
             priorities = priority_function(network, item_kind(config, plan.spec))
         return Actor(config, number, shifts, layout, rng, link=link, first_priorities=priorities, log=log)
+
+
+def _log_shift(
+    plan: Plan, log: Log, network: Callable[..., Following] | None, rng: np.random.Generator, phase: float
+) -> Shift:
+    """`network` makes the actor's policy for a source."""
+    config = plan.config
+    playback = Playback(log, log.split.learnt, config.actors.envs_per_actor, rng.spawn(1)[0])
+    source, memory = make_source(playback, config), config.network.memory
+    remembering = network(source, earlier=False) if network and memory else None
+    deadline = _FOR_EVER if config.offline else _IMITATED_STARTS * config.data.start_steps
+    behaviour = LoggedBehaviour(LoggedPolicy(playback, deadline, remembering, memory), remembering)
+    return Shift(config, source, behaviour, Layout.of_shard(config, plan.spec), phase)

@@ -79,6 +79,11 @@ class FlowControl:
         return self.updates < self._most_updates and not self.limiter.missing
 
     @property
+    def awaits_evaluation(self) -> bool:
+        """On a log alone, later weights are bolder and not better, so none may go without an evaluation."""
+        return self._config.offline and self.evaluations.has_backlog
+
+    @property
     def trained(self) -> bool:
         """Whether all steps have been played and learnt from."""
         return self.running and self._learner_is_up and self.idle and self._played_out and not self._may_learn
@@ -165,6 +170,8 @@ class FlowControl:
 
     def _learn(self) -> Learn | None:
         if not self._learner_is_up or self.learner_orders >= _LEARNER_ORDERS or not self._may_learn:
+            return None
+        if self.awaits_evaluation:
             return None
         self.learner_orders += 1
         return Learn(self._inserted)

@@ -52,6 +52,10 @@ class Evaluations:
         return self._evaluator_is_free and not (self._playing or self._queued or self._stored_best)
 
     @property
+    def has_backlog(self) -> bool:
+        return self._is_due(self._queued)
+
+    @property
     def last_is_under_way(self) -> bool:
         return any(order and order.kind.startswith("last") for order in (self._queued, self._playing))
 

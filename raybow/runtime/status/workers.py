@@ -35,6 +35,8 @@ def _waiting(workers: list[Worker[Any]], flow: FlowControl, backend: Backend) ->
         notes += [f"{len(silent) - 3} more for less"] * (len(silent) > 3)
     if flow.evaluations.last_is_under_way:
         notes.append(f"waiting for {flow.evaluations.progress}")
+    elif flow.awaits_evaluation:
+        notes.append("the learner waits for the evaluator")
     elif flow.running and flow.limiter.missing:
         notes.append(f"the learner waits for {flow.limiter.missing:,} more transitions")
     elif flow.running and flow.limiter.may_sample(0):

@@ -167,6 +167,8 @@ def test_beside_a_simulator_the_log_gives_the_start_and_half_of_the_rest(tmp_pat
 def test_a_run_on_ray_resumes_with_a_longer_log_and_is_judged_by_unused_episodes(tmp_path):
     log = write(tmp_path / "log.csv", rows(100))
     first = raybow.train(data=log, out=tmp_path / "run", steps=4_000, progress=False, overrides=QUICK)
+    # The learner could be done before the evaluator has fitted its model.
+    assert len(metrics(first.directory, "eval")) >= 7
     write(tmp_path / "longer.csv", (row | {"episode": -row["episode"]} for row in rows(200)))
     shutil.move(tmp_path / "longer.csv", log)
     second = raybow.resume(first.directory, steps=8_000, inline=True, progress=False)
