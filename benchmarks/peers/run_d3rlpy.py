@@ -31,7 +31,7 @@ def true_return(algorithm: d3rlpy.algos.DiscreteCQL, name: str) -> float:
             values = algorithm.impl._q_func_forwarder.compute_expected_q(torch.from_numpy(rows)).numpy()
         for env, x, own in zip(list(playing), seen, values, strict=True):
             playing[env], reward, *ends, _ = env.step(
-                int(np.where(x.get("action_mask", 1), own, -np.inf).argmax())
+                int(np.where(x.get("action_mask", np.ones(len(own)))[: len(own)], own, -np.inf).argmax())
             )
             total += reward
             if any(ends):
