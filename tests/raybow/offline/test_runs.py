@@ -40,13 +40,14 @@ def learnt(folder, log, steps=20_000, env=None, **settings):
 
 
 def test_from_a_noisy_log_to_a_better_policy_in_use(tmp_path, raybow_command):
-    records = list(rows(600))
+    records = list(rows(3_000))
     log = write(tmp_path / "log.csv", records)
     run = learnt(tmp_path, log)
     final, policy = run.final, raybow.load_policy(run.directory)
-    assert final["logged"]["mean"] == pytest.approx(sum(row["reward"] for row in records) / 600)
-    assert (final["verdict"], final["episodes"]) == ("gain", 120)
-    assert final["interval"][0] < Plant.BEST < final["interval"][1] < final["interval"][0] + 3
+    assert final["logged"]["mean"] == pytest.approx(sum(row["reward"] for row in records) / 3_000)
+    assert (final["verdict"], final["episodes"]) == ("gain", 600)
+    # One run cannot show that an interval holds in 95%. benchmarks/logs.py counts that.
+    assert final["mean"] == pytest.approx(Plant.BEST, abs=0.7) and np.ptp(final["interval"]) < 3
 
     def asked(load):
         return {"<b>load</b>": load, "shift": "Night"}
@@ -87,9 +88,9 @@ def test_from_a_noisy_log_to_a_better_policy_in_use(tmp_path, raybow_command):
     )
     status, output = raybow_command("eval", run.directory, "--data", other, "--json")
     again = json.loads(output)
-    assert (status, again["episodes"]) == (0, 120)
+    assert (status, again["episodes"]) == (0, 600)
     assert again["logged"]["mean"] == pytest.approx(final["logged"]["mean"])
-    assert again["interval"][0] < Plant.BEST < again["interval"][1]
+    assert again["mean"] == pytest.approx(Plant.BEST, abs=0.7)
 
 
 @pytest.mark.learning
@@ -102,7 +103,7 @@ def test_a_controller_that_never_varied_is_copied_and_no_gain_is_claimed(tmp_pat
     assert run.final["departures"]["share"] < 0.03
     score = raybow.evaluate(run.directory, env=PLANT, baseline=RULE)
     assert abs(score.baseline.difference) < 0.1
-    assert run.final["interval"][0] < score.mean < run.final["interval"][1]
+    assert run.final["mean"] == pytest.approx(score.mean, abs=0.3)
     raybow_command("record", PLANT, "--policy", RULE, "--seed", 1, "--noise", 0.5, "--out", "new.csv")
     by_a_new_log = raybow.estimate(run.directory, tmp_path / "new.csv")
     assert by_a_new_log.episodes == 100 and by_a_new_log.seen > 0.95
@@ -168,7 +169,8 @@ def test_a_run_on_ray_resumes_with_a_longer_log_and_is_judged_by_unused_episodes
     log = write(tmp_path / "log.csv", rows(100))
     first = raybow.train(data=log, out=tmp_path / "run", steps=4_000, progress=False, overrides=QUICK)
     # The learner could be done before the evaluator has fitted its model.
-    assert len(metrics(first.directory, "eval")) >= 7
+    evaluated = [0, *(row["policy_updates"] for row in metrics(first.directory, "eval"))]
+    assert np.diff(evaluated).max() < first.updates / 3
     write(tmp_path / "longer.csv", (row | {"episode": -row["episode"]} for row in rows(200)))
     shutil.move(tmp_path / "longer.csv", log)
     second = raybow.resume(first.directory, steps=8_000, inline=True, progress=False)
