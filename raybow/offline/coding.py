@@ -34,7 +34,7 @@ class Coding:
         return np.concatenate([states, plain.round() == self._codes], axis=1, dtype=np.float32)
 
     def rows(self, states: np.ndarray, like: np.ndarray) -> np.ndarray:
-        """The nearest possible rows. One that would allow no action gets the mask of the row it is `like`."""
+        """The nearest possible rows. One that would allow no action gives way to the row it is `like`."""
         plain, columns, rows = states * self._scale + self._mean, self._log.columns, like.copy()
         numbers = np.where(self._whole, plain.round(), plain).clip(*self._range)[:, self._starts]
         for at in np.flatnonzero(np.greater(self._widths, 1)):

@@ -120,7 +120,7 @@ class Model(WithoutSimulators):
         parts = coarse * np.subtract(actions.levels, 1) / np.maximum(np.subtract(actions.sizes, 1), 1)
         drawn, masks, legal = (
             actions.joined(np.rint(parts)),
-            self.spec.mask_format(),
+            self._log.masks,
             self._log.legal(self._rows),
         )
         if self.spec.masked and (barred := ~masks.allows(legal, drawn)).any():

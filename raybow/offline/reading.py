@@ -80,7 +80,7 @@ def episodes_in(table: Table, spec: EnvSpec | None, piece_rows: int | None) -> t
             f"Too few episodes could be held out of a log with a few long ones. So each {piece_rows:,} rows "
             "count as one, and returns are over so many steps."
         )
-    if not (episodes.terminated | (episodes.lengths > 1)).any():
+    if not episodes.informative.any():
         raise UsageError(
             f"Each episode of {table.source} has one row, and none is terminated, so nothing shows what "
             "followed. If decisions have no bearing on later ones, add a column `terminated` of ones."
@@ -152,7 +152,7 @@ def split_of(episodes: LoggedEpisodes, used: np.ndarray, source: str) -> Split:
             f"The earlier policy has learnt from all episodes of {source} that could judge this one."
         )
     split = Split(*map(episodes.only, (~judging & ~choosing, choosing, judging)))
-    if not all((each.terminated | (each.lengths > 1)).any() for each in split):
+    if not all(each.informative.any() for each in split):
         raise UsageError(
             f"Too few episodes of {source} have a second row or are terminated, to hold some out."
         )
@@ -234,7 +234,7 @@ def _recode_inputs(table: Table, log: Log, block: np.ndarray) -> None:
 
 
 def _recode_actions(table: Table, log: Log, block: np.ndarray) -> None:
-    actions, masks = log.spec.actions, log.spec.mask_format()
+    actions, masks = log.spec.actions, log.masks
     choices = [leaf.choices for leaf in actions.leaves for _ in leaf.low]
     values = np.column_stack(
         [_recoded(table, block, *each) for each in zip(log.columns.action, choices, strict=True)]

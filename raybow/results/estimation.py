@@ -59,7 +59,7 @@ def estimate(
     table = read_table(config)
     episodes, _ = episodes_in(table, spec, used.piece_rows)
     fresh = ~np.isin(episodes.checksums, used.checksums)
-    if (fresh & (episodes.terminated | (episodes.lengths > 1))).sum() < 2:
+    if (fresh & episodes.informative).sum() < 2:
         raise UsageError(
             f"The policy has learnt from the episodes of {table.source}, so they cannot judge it. Give "
             "others."

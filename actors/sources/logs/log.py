@@ -1,5 +1,6 @@
 """A log that has been read and checked, as workers get it."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from raybow.common.specs.action_masks import MaskFormat
 from raybow.common.specs.env_spec import MASK, EnvSpec, Observations
 
 
@@ -30,6 +32,11 @@ class LoggedEpisodes(NamedTuple):
     def rows(self) -> np.ndarray:
         firsts = self.lengths.cumsum() - self.lengths
         return np.arange(self.lengths.sum()) + np.repeat(self.starts - firsts, self.lengths)
+
+    @property
+    def informative(self) -> np.ndarray:
+        """Whether each shows what came of at least one action: by a next row, or by a true end."""
+        return self.terminated | (self.lengths > 1)
 
     @property
     def clock_length(self) -> int | None:
@@ -92,12 +99,15 @@ class Log:
             self.file = self.owner.file
         return np.asarray(np.memmap(self.file, np.float64, "r", shape=self.shape))
 
+    @functools.cached_property
+    def masks(self) -> MaskFormat:
+        return self.spec.mask_format()
+
     def legal(self, rows: np.ndarray) -> np.ndarray:
         """bool `[rows, masks.size]`."""
-        masks = self.spec.mask_format()
         if not self.columns.mask:
-            return np.ones((len(rows), masks.size), bool)
-        return masks.read(rows[:, self.columns.mask] > 0, (len(rows),), over=True)
+            return np.ones((len(rows), self.masks.size), bool)
+        return self.masks.read(rows[:, self.columns.mask] > 0, (len(rows),), over=True)
 
     def observation(self, numbers: np.ndarray, legal: np.ndarray) -> Observations:
         """From `[rows, inputs]` and their masks."""
