@@ -114,6 +114,8 @@ class AgentConfig(Section):
     """Steps of real reward in a target. 1 switches n-step returns off."""
     cut_returns: bool = True
     """End an n-step return early at a random exploratory action, so that it does not bias the values."""
+    one_step_after: Natural = 0
+    """`cut_returns` also cuts at random, ever more often, and always after so many steps; not with 0."""
     batch_size: Count = 64
     """Transitions per update; with `network.memory`, sequences."""
     learning_rate: Positive = 1e-3
@@ -130,8 +132,8 @@ class AgentConfig(Section):
     """The lowest return that the network can predict. `auto` follows the returns seen."""
     v_max: float | Auto = "auto"
     """The highest return that the network can predict. `auto` follows the returns seen."""
-    head: Literal["twohot", "categorical", "quantile", "scalar"] = "categorical"
-    """What is learnt of the return: its distribution or quantiles, or its mean, over atoms with `twohot`."""
+    head: Literal["hl_gauss", "categorical", "quantile", "scalar"] = "categorical"
+    """What is learnt of the return: its distribution or quantiles, or its mean, over atoms with `hl_gauss`."""
     double: bool = True
     """The online network picks the target's action."""
     dueling: bool = True
@@ -157,7 +159,7 @@ class AgentConfig(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.atoms < 2 and self.head in ("twohot", "categorical"):
+        if self.atoms < 2 and self.head in ("hl_gauss", "categorical"):
             raise ValueError("agent.atoms must be 2 or more, unless agent.head is scalar or quantile")
         if self.v_min != "auto" and self.v_max != "auto" and self.v_min >= self.v_max:
             raise ValueError(f"agent.v_min ({self.v_min}) must be below agent.v_max ({self.v_max})")

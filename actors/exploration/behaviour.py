@@ -7,6 +7,7 @@ from raybow.actors.exploration.novelty import CELLS, FEW_CELLS
 from raybow.actors.exploration.past import PastOpponent
 from raybow.actors.exploration.schedule import Schedule
 from raybow.actors.exploration.scouts import Scouts
+from raybow.actors.exploration.shorter_returns import ShorterReturns
 from raybow.actors.policies import Following, Policy
 from raybow.actors.protocol import ActOrder
 from raybow.actors.sources.protocol import Source
@@ -30,6 +31,8 @@ class Behaviour:
     ) -> None:
         self._network, self._past, self._schedule = network, past, schedule
         policy: Policy = network
+        if config.agent.one_step_after:
+            policy = ShorterReturns(policy, config.agent.one_step_after, schedule)
         self._stateful: dict[str, Guide | Scouts] = {}
         if past is not None:
             policy = PastOpponent(policy, source, past, config.game.past_share, schedule.rng)

@@ -30,7 +30,7 @@ class Moves(NamedTuple):
     """A policy's answer to `Turns`, with what is stored beside it. Rows that were not asked mean nothing."""
 
     actions: np.ndarray  # int32 [N, *actions.shape], by number
-    explored: np.ndarray  # bool [N], not the action that the network holds best
+    explored: np.ndarray  # bool [N], not the action that the network holds best; a return is cut there
     learnt: np.ndarray  # bool [N], to be learnt from
     guided: np.ndarray  # float32 [N], a deadline: the move is imitated until the run has so many steps
     memory: np.ndarray  # [N, network.memory], the recurrent state after the move

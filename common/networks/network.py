@@ -94,7 +94,7 @@ class Network:
             )
         elif not spec.actions.is_table:
             self.readout = PartsReadout(self.mask_format, self.head, rng)
-        elif architecture.head == "twohot" and architecture.dueling:
+        elif architecture.head == "hl_gauss" and architecture.dueling:
             self.readout = AdvantageReadout(spec.actions.count, self.head)
         else:
             self.readout = TableReadout(spec.actions.count, self.head, dueling=architecture.dueling)
@@ -115,7 +115,7 @@ class Network:
                 width += architecture.memory
         if not spec.actions.fine:
             self._dense["head"] = Dense(rng, width + self._shortcut, self.readout.size, noise_scale)
-            if architecture.head == "twohot":
+            if architecture.head == "hl_gauss":
                 self._dense["head"].quieten()
         self.baseline = TimeBaseline(rng, features) if architecture.episode_steps else None
         self.noise_size = sum(layer.noise_size for layer in self._dense.values()) + self.readout.noise_size

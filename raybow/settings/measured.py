@@ -21,7 +21,7 @@ _DECAY_STEPS_PER_ACTION, _DECAY_STEPS = 1_000, (3_000, 40_000)
 _FAST_STEP_SECONDS, _MANY_STREAMS = 5e-6, 256
 _LEAST_CHUNK_SIZE = 64
 _HIGHEST_RATE = 69.0  # of discounting. Its exponential still fits a float32.
-_SAMPLES_OF_A_RUN, _MOST_RATIO_A_PART = 6.4e6, 32
+_SAMPLES_A_PART, _MOST_RATIO_A_PART, _MOST_PARTS = 4.8e6, 32, 6
 # They leave room, within a fifth, for the last evaluation and the last figure. With `stop.return`, a run ends
 # the sooner the more often it looks.
 _EVALUATION_SHARE, _EVALUATION_SHARE_WITH_A_TARGET = 0.1, 0.15
@@ -75,14 +75,13 @@ def _choices(
         yield "Each episode ends after as many steps", {"agent.episode_steps": found.episode_steps}
     cells = sum(math.prod(image.size) for entry in spec.inputs if (image := as_image(entry)))
     if actions.is_table or not cells:
-        choices = (
-            sum(actions.sizes) - actions.bins * sum(actions.continuous) if actions.fine else actions.count
-        )
+        # A range counts as two choices: more, or less.
+        choices = np.where(actions.continuous, 2, actions.sizes).sum() if actions.fine else actions.count
         yield "", {"exploration.decay_steps": int(np.clip(_DECAY_STEPS_PER_ACTION * choices, *_DECAY_STEPS))}
     if any(actions.continuous) and not cells:
         # A short run has few steps to learn from, and time to spend on each.
-        most = _MOST_RATIO_A_PART * min(2, len(actions.sizes))
-        ratio = np.clip(round(_SAMPLES_OF_A_RUN / value("steps")), value("replay.samples_per_insert"), most)
+        each = min(_MOST_RATIO_A_PART, round(_SAMPLES_A_PART / value("steps")))
+        ratio = max(value("replay.samples_per_insert"), each * min(_MOST_PARTS, len(actions.sizes)))
         yield "", {"replay.samples_per_insert": float(ratio)}
     if actions.is_table and cells:
         yield "", _for_a_board(found, cells)

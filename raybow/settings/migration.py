@@ -10,6 +10,7 @@ _BEFORE_THEIR_KEYS = {
     "agent.head": "categorical",
     "agent.action_bins": 21,
     "agent.rate_decay_updates": 0,
+    "agent.one_step_after": 0,
     "agent.episode_steps": None,
     "network.shortcut": False,
     "actors.inference": "local",

@@ -64,8 +64,9 @@ PIXELS_ON_A_GPU: Settings = {
 
 # The recipe for observations without an image. docs/learning.md has the reasons.
 VECTORS: Settings = {
-    "agent.head": "twohot",
+    "agent.head": "hl_gauss",
     "agent.noisy": False,
+    "agent.one_step_after": 150_000,
     "agent.batch_size": 128,
     "agent.learning_rate": 2e-3,
     "agent.rate_decay_updates": 2_000,
@@ -82,16 +83,18 @@ PARTS: Settings = {"agent.n_step": 1}
 RANGES: Settings = {
     "agent.learning_rate": 1e-3,
     "agent.rate_decay_updates": 0,
-    "agent.target_period_updates": 32,
+    "agent.one_step_after": 0,
+    "agent.n_step": 4,
     "agent.average_updates": 300,
     "replay.capacity": 500_000,
-    "actors.envs_per_actor": 8,
-    "actors.chunk_steps": 8,
+    "actors.envs_per_actor": 32,
+    "actors.chunk_steps": 4,
 }
 
 # An update costs as much as its rows. No set comes twice, so a high ratio would learn their luck by heart.
 SETS: Settings = {
     "steps": 600_000,
+    "agent.one_step_after": 0,
     "agent.batch_size": 64,
     "replay.samples_per_insert": 4.0,
     "actors.envs_per_actor": 32,
@@ -263,10 +266,10 @@ CALLERS: Settings = {
 # For a log alone. Further steps of a return would be the logged controller's, and not the policy's.
 LOGS: Settings = {
     "agent.n_step": 1,
-    "agent.average_updates": 1_500,
+    "agent.average_updates": 500,
     "actors.envs_per_actor": 128,
     "actors.chunk_steps": 8,
-    "replay.samples_per_insert": 16.0,
+    "replay.samples_per_insert": 5.0,
     "replay.priority_exponent": 0.0,
 }
 

@@ -19,7 +19,7 @@ def within_memory(
     most_bytes = int(min(_DEFAULT_REPLAY_BYTES, memory / 3))
     capacity = min(value_of("replay.capacity", defaults), max(1_000, most_bytes // spec.frame_bytes))
     for_each_action = (
-        spec.actions.is_table and not spec.pointer and value_of("agent.head", defaults | given) != "twohot"
+        spec.actions.is_table and not spec.pointer and value_of("agent.head", defaults | given) != "hl_gauss"
     )
     logits_bytes = 4 * spec.actions.count * (draft.agent.atoms if for_each_action else 1)
     updates = max(1, _DEFAULT_BLOCK_BYTES // (batch * (2 * stack * spec.frame_bytes + logits_bytes)))

@@ -45,7 +45,7 @@ def test_values_are_learnt_at_any_scale_and_with_parts_switched_off(tmp_path, sc
         assert policy.act(Chain.observe(state)) == 6
 
 
-@pytest.mark.parametrize("head", ["twohot", "categorical", "quantile"])
+@pytest.mark.parametrize("head", ["hl_gauss", "categorical", "quantile"])
 def test_the_support_grows_far_past_any_return_of_the_warm_up(tmp_path, head):
     policy = learn(
         tmp_path, Payday, {"agent.head": head, "agent.discount": 0.95, "env.kwargs": {"pay": -50.0}}, 10_000
@@ -59,7 +59,7 @@ def test_fixed_bounds_that_clip_get_a_warning_with_the_share(tmp_path, capsys):
     assert "Warning: 100% of the targets' mass is clipped" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("head", ["twohot", "categorical", "quantile"])
+@pytest.mark.parametrize("head", ["hl_gauss", "categorical", "quantile"])
 def test_priorities_do_not_bias_a_gamble(tmp_path, head):
     settings = {"agent.head": head, "agent.batch_size": 128, "replay.samples_per_insert": 64}
     policy = learn(tmp_path, Gamble, settings)

@@ -173,9 +173,9 @@ def test_a_slow_simulator_gets_more_updates_unless_the_run_is_repeatable_or_the_
 @pytest.mark.parametrize(
     ("env", "settings", "head", "fine"),
     [
-        ("MountainCar-v0", {}, "twohot", False),
-        ("Pendulum-v1", {}, "twohot", True),
-        ("Pendulum-v1", {"agent.action_bins": 5}, "twohot", False),
+        ("MountainCar-v0", {}, "hl_gauss", False),
+        ("Pendulum-v1", {}, "hl_gauss", True),
+        ("Pendulum-v1", {"agent.action_bins": 5}, "hl_gauss", False),
         ("Pendulum-v1", {"network.memory": 8}, "categorical", True),
         ("MinAtar/Breakout-v0", {}, "categorical", False),
     ],

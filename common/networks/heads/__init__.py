@@ -4,10 +4,10 @@ from raybow.common.networks.heads.base import Head
 from raybow.common.networks.heads.categorical import CategoricalHead
 from raybow.common.networks.heads.quantile import QuantileHead
 from raybow.common.networks.heads.scalar import ScalarHead
-from raybow.common.networks.heads.twohot import TwoHotHead
+from raybow.common.networks.heads.hl_gauss import HLGaussHead
 
 HEADS: dict[str, type[Head]] = {
-    "twohot": TwoHotHead,
+    "hl_gauss": HLGaussHead,
     "categorical": CategoricalHead,
     "quantile": QuantileHead,
     "scalar": ScalarHead,

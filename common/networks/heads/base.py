@@ -49,6 +49,10 @@ class Head(abc.ABC):
         """`[B]`: how large an error is ordinary, in the units of the rewards."""
         return self.unit() * tf.ones_like(outputs[:, 0])
 
+    def jitter(self) -> tf.Tensor | float:
+        """The deviation of the noise that an exploring actor adds to each action's value."""
+        return 0.0
+
     def score_worth(self, growth: tf.Tensor) -> tf.Tensor:
         """What a score of 1 adds to a return. `growth` is learnt, and starts at 1."""
         return 0.3 * self.unit() * growth

@@ -14,6 +14,7 @@ Mask: TypeAlias = tf.Tensor | None
 # A part may decide the whole return, or a thousandth of it. So the worth of a score is learnt for each part.
 # Its logarithm moves this much faster than a weight.
 _WORTH_PACE = 10.0
+JITTER_DRAWS = 61
 
 
 def score_worth(head: Head, log_scale: tf.Variable, parts: int = 1) -> tf.Tensor:
@@ -23,6 +24,17 @@ def score_worth(head: Head, log_scale: tf.Variable, parts: int = 1) -> tf.Tensor
 def trailing(head: Head, log_scale: tf.Variable, gaps: tf.Tensor) -> tf.Tensor:
     """The advantages of scores that lie so far below the best. Wide gaps need no large scores."""
     return -score_worth(head, log_scale) * gaps * (1 + gaps / 2)
+
+
+def jittered(head: Head, values: tf.Tensor, noise: tf.Tensor | None) -> tf.Tensor:
+    """`[B, n]` values with Gaussian noise, so that exploration goes to the actions that are nearly the best.
+
+    Those are the ones that the learner has to tell apart. Beyond `JITTER_DRAWS`, actions share their draws.
+    """
+    if noise is None:
+        return values
+    draws = tf.gather(noise * tf.abs(noise), tf.range(tf.shape(values)[1]) % noise.shape[-1], axis=-1)
+    return values + head.jitter() * draws
 
 
 def cross_entropy(logits: tf.Tensor, taken: tf.Tensor, counted: tf.Tensor | float = 1.0) -> tf.Tensor:

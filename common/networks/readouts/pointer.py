@@ -13,7 +13,16 @@ from raybow.common.messages import prefixed
 from raybow.common.networks import masks
 from raybow.common.networks.heads.base import Head
 from raybow.common.networks.layers import RowDense
-from raybow.common.networks.readouts.base import Choice, Mask, Readout, Return, cross_entropy, trailing
+from raybow.common.networks.readouts.base import (
+    JITTER_DRAWS,
+    Choice,
+    Mask,
+    Readout,
+    Return,
+    cross_entropy,
+    jittered,
+    trailing,
+)
 from raybow.common.networks.row_tables import RowTable
 from raybow.common.networks.sets import Rows
 from raybow.common.specs.actions import Actions
@@ -29,7 +38,7 @@ class _Options(NamedTuple):
 class PointerReadout(Readout):
     """Its outputs carry the rows' numbers and what is legal. It needs a mask only to lay its values out."""
 
-    noise_size, shifts = 0, True
+    noise_size, shifts = JITTER_DRAWS, True
 
     def __init__(
         self, actions: Actions, table: RowTable, head: Head, rng: np.random.Generator, width: int
@@ -60,7 +69,7 @@ class PointerReadout(Readout):
         chosen = best = masks.best(advantages, masks.illegality(_flat(options.legal)))
         if forced is not None:
             allowed = _flat(self._matches(options, forced) * options.legal)
-            chosen = masks.best(advantages, masks.illegality(allowed))
+            chosen = masks.best(jittered(self._head, advantages, noise), masks.illegality(allowed))
             chosen = tf.where(tf.reduce_max(allowed, axis=1) > 0, chosen, best)
         numbers = tf.gather(options.numbers[:, :, 0], chosen // self._count, batch_dims=1)
         parts = tf.gather(self._choices.combinations, chosen % self._count) + numbers[:, None] * self._own

@@ -4,7 +4,16 @@ import tensorflow as tf
 
 from raybow.common.networks import masks
 from raybow.common.networks.heads.base import Head
-from raybow.common.networks.readouts.base import Choice, Mask, Readout, Return, cross_entropy, trailing
+from raybow.common.networks.readouts.base import (
+    JITTER_DRAWS,
+    Choice,
+    Mask,
+    Readout,
+    Return,
+    cross_entropy,
+    jittered,
+    trailing,
+)
 from raybow.common.networks.sets import Rows
 
 
@@ -32,7 +41,8 @@ class TableReadout(Readout):
     ) -> Choice:
         values, illegal = self._values(outputs), None if mask is None else masks.illegality(mask)
         best, legal_values = masks.best(values, illegal), masks.lowered(values, illegal, self._head.unit())
-        actions = best if forced is None else tf.where(forced < 0, best, forced)
+        free = masks.best(jittered(self._head, values, noise), illegal) if self.noise_size else best
+        actions = free if forced is None else tf.where(forced < 0, free, forced)
         expected = self.expected(outputs, mask, actions)
         return Choice(actions, tf.not_equal(actions, best), values, legal_values, expected)
 
@@ -64,7 +74,7 @@ class AdvantageReadout(TableReadout):
 
     def __init__(self, actions: int, head: Head) -> None:
         super().__init__(actions, head, dueling=False)
-        self.size = head.size + actions
+        self.size, self.noise_size = head.size + actions, min(actions, JITTER_DRAWS)
         self.shape, self.variables = [self.size], {"log_scale": tf.Variable(0.0)}
 
     def arrange(self, y: tf.Tensor, rows: Rows | None) -> tf.Tensor:

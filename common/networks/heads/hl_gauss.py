@@ -10,13 +10,16 @@ _PACE = 1 / 300  # of an update
 _LEAST_SCALE = 1e-3  # of the bounds' width
 _LEAST_ERROR = 0.05  # of the scale
 _SCALE_IN_ERRORS, _NOISE_IN_DEVIATIONS = 2.0, 1.7
+_SMOOTHING = 0.35  # of the scale
+_JITTER = 0.2  # of a typical error
 
 
-class TwoHotHead(CategoricalHead):
-    """A target is one number, which the two atoms around it share (Schrittwieser et al., 2020).
+class HLGaussHead(CategoricalHead):
+    """A target is one number, which a narrow Gaussian spreads over the atoms (Farebrother et al., 2024).
 
     So the distribution is as wide as the luck of a few steps, and not as that of the whole future. The wider
-    it is, the farther a little jitter in the logits moves its mean.
+    it is, the farther a little jitter in the logits moves its mean. Without the Gaussian, the mean would be a
+    staircase in the state and the action, with no slope to learn from.
 
     Atoms are evenly spaced within about `scale` of the `centre`, and logarithmically out to the bounds.
     Neither an offset that all returns share nor a few extreme ones then cost precision.
@@ -40,6 +43,14 @@ class TwoHotHead(CategoricalHead):
         below, support = tf.floor(tf.clip_by_value(roughly, 0, self.size - 2)), self.support()
         lower, upper = (tf.gather(support, tf.cast(below, tf.int32) + step) for step in (0, 1))
         return below + tf.math.divide_no_nan(returns - lower, upper - lower)
+
+    def smoothing(self, returns: tf.Tensor) -> tf.Tensor:
+        """The deviation of the Gaussian around each return. It grows as the atoms thin out."""
+        centre, scale = self._centre_and_scale()
+        return _SMOOTHING * tf.sqrt(scale**2 + (returns - centre) ** 2)
+
+    def jitter(self) -> tf.Tensor:
+        return _JITTER * self._typical_error()
 
     def passed_on(self, distribution: Distribution) -> Distribution:
         mean = distribution.mean[:, None]

@@ -3,8 +3,8 @@ import pytest
 import tensorflow as tf
 
 from raybow.common.networks.heads.base import Distribution
-from raybow.common.networks.heads.twohot import TwoHotHead
-from raybow.learner.losses.twohot import two_hot_loss
+from raybow.common.networks.heads.hl_gauss import HLGaussHead
+from raybow.learner.losses.hl_gauss import hl_gauss_loss
 
 
 def points(returns):
@@ -15,7 +15,7 @@ def points(returns):
 @pytest.fixture(scope="module")
 def head():
     """It has seen targets near 1,000, within far wider bounds."""
-    head, targets = TwoHotHead(51), points(np.random.default_rng(0).normal(1_000, 3, 64))
+    head, targets = HLGaussHead(51), points(np.random.default_rng(0).normal(1_000, 3, 64))
     head.bounds.assign([-5_000, 1_500])
 
     @tf.function
@@ -39,6 +39,6 @@ def test_the_distribution_that_is_aimed_at_has_the_targets_mean_however_far_out(
     returns, logits = [-4_999, -300, 998.2, 1_000, 1_499, 9_000], tf.zeros([6, 51])
     with tf.GradientTape() as tape:
         tape.watch(logits)
-        losses, _ = two_hot_loss(head, logits, points(returns))
+        losses, _ = hl_gauss_loss(head, logits, points(returns))
     aimed_at = 1 / 51 - tape.gradient(losses, logits).numpy()
     np.testing.assert_allclose(aimed_at @ head.support().numpy(), np.minimum(returns, 1_500), atol=0.1)
