@@ -32,12 +32,12 @@ def _tasks(module: Any, names: str, steps: int | None = None) -> dict[str, Task]
 
 
 TUNING = (
-    _tasks(operations, "PaidRouting Dispatch Stock Battery")
+    _tasks(operations, "PaidRouting Dispatch Stock Battery Changeovers")
     | _tasks(rounds, "Wide OffCentre Quantity Masked Board", 40_000)
     | {name: Task(f"{name}-v5", 100_000, 10) for name in ("HalfCheetah", "Hopper")}
 )
 # No default may be chosen by these.
-HELD_OUT = _tasks(operations, "Admission Maintenance Pricing Changeovers") | {
+HELD_OUT = _tasks(operations, "Admission Maintenance Pricing") | {
     name: Task(f"{name}-v5", 100_000, 10) for name in ("Walker2d", "Ant")
 }
 

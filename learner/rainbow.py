@@ -52,7 +52,7 @@ class Rainbow(NamedTuple):
         losses, priorities = LOSSES[online.architecture.head](online.head, z_tm1.outputs, targets)
 
         fit = Fit(online, x, online_tm1, z_tm1, targets, weights)
-        total = Sum(losses, priorities, (partial(online.head.follow, targets, z_tm1.outputs, weights),))
+        total = Sum(losses, priorities, (partial(online.head.follow, targets, *z_tm1, weights),))
         for term in further_terms(fit):
             total = term(fit, total)
         mean, priorities = tf.reduce_mean(weights * total.losses), total.priorities + _PRIORITY_FLOOR

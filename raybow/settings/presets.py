@@ -64,6 +64,7 @@ PIXELS_ON_A_GPU: Settings = {
 
 # The recipe for observations without an image. docs/learning.md has the reasons.
 VECTORS: Settings = {
+    "steps": 600_000,
     "agent.head": "hl_gauss",
     "agent.noisy": False,
     "agent.one_step_after": 150_000,
@@ -76,11 +77,13 @@ VECTORS: Settings = {
     "replay.priority_exponent": 0.4,
     "learner.block_updates": 16,
     "learner.publish_period_updates": 16,
+    "data.caution": [6.0, 0.005],  # This head's errors pull more gently.
 }
 # Each part changes little of a return, so further steps would drown it in their luck.
 PARTS: Settings = {"agent.n_step": 1}
 # A proposer changes quickly, and its critic has to hear soon what came of that.
 RANGES: Settings = {
+    "steps": 300_000,
     "agent.learning_rate": 1e-3,
     "agent.rate_decay_updates": 0,
     "agent.one_step_after": 0,
@@ -93,7 +96,6 @@ RANGES: Settings = {
 
 # An update costs as much as its rows. No set comes twice, so a high ratio would learn their luck by heart.
 SETS: Settings = {
-    "steps": 600_000,
     "agent.one_step_after": 0,
     "agent.batch_size": 64,
     "replay.samples_per_insert": 4.0,

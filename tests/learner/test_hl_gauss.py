@@ -21,7 +21,7 @@ def head():
     @tf.function
     def follow():
         fitted = -1e3 * tf.abs(head.support() - targets.returns)
-        head.follow(targets, fitted, tf.ones(64))
+        head.follow(targets, fitted, None, tf.ones(64))
 
     for _ in range(3_000):
         follow()

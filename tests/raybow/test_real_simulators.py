@@ -87,16 +87,10 @@ def test_a_time_limit_without_a_final_mask_does_not_bootstrap_from_an_illegal_ac
 
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_a_vector_is_learnt_with_exact_values(tmp_path, mode):
-    class Timed(coins.Coin):
-        """Shows the steps that are left. They decide the values, which a step across a reset would spoil."""
-
-        observation_space = coins.spaces.Box(0, 10, (2,))
-
-        def show(self):
-            return np.float32([self.cue, min(10 - self.time, 3)])
+    """A step across a reset would spoil them."""
 
     def make():
-        return coins.coin_vector(mode, Timed)
+        return coins.coin_vector(mode, coins.Countdown)
 
     directory = train(tmp_path, make, {"agent.n_step": 1}, 4_000)
     assert fresh_return(directory, make) == 10

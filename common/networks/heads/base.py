@@ -57,8 +57,10 @@ class Head(abc.ABC):
         """What a score of 1 adds to a return. `growth` is learnt, and starts at 1."""
         return 0.3 * self.unit() * growth
 
-    def follow(self, targets: Distribution, outputs: tf.Tensor, weights: tf.Tensor) -> None:  # noqa: B027
-        """Called after each update, for a head that adapts to its targets."""
+    def follow(  # noqa: B027
+        self, targets: Distribution, outputs: tf.Tensor, shift: tf.Tensor | None, weights: tf.Tensor
+    ) -> None:
+        """Called after each update, for a head that adapts to its targets. Those lack the readout's `shift`."""
 
     def read_bounds(self) -> np.ndarray:
         """A variable's own `numpy` would pass them through any GPU, and so open it."""

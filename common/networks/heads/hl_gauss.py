@@ -10,6 +10,7 @@ _PACE = 1 / 300  # of an update
 _LEAST_SCALE = 1e-3  # of the bounds' width
 _LEAST_ERROR = 0.05  # of the scale
 _SCALE_IN_ERRORS, _NOISE_IN_DEVIATIONS = 2.0, 1.7
+_ERROR_IN_GAPS = 0.5  # at least, of the mean gap that the targets bear out
 _SMOOTHING = 0.35  # of the scale
 _JITTER = 0.2  # of a typical error
 
@@ -71,13 +72,19 @@ class HLGaussHead(CategoricalHead):
         """It has a floor. While all values drift it would fall, and the scores would then never learn."""
         return self._typical_error() * (0.6 + 0.15 * growth)
 
-    def follow(self, targets: Distribution, outputs: tf.Tensor, weights: tf.Tensor) -> None:
+    def follow(
+        self, targets: Distribution, outputs: tf.Tensor, shift: tf.Tensor | None, weights: tf.Tensor
+    ) -> None:
         def mean(x: tf.Tensor) -> tf.Tensor:
             return tf.reduce_sum(x * weights) / (tf.reduce_sum(weights) + 1e-30)
 
         # By logarithms and roots, a few far targets count for little.
-        (centre, scale), aims = self._centre_and_scale(), targets.mean
-        spread, error = (mean(tf.sqrt(tf.abs(aims - x))) ** 2 for x in (centre, self.means(outputs)))
+        (centre, scale), aims, values = self._centre_and_scale(), targets.mean, self.means(outputs)
+        spread, error = (mean(tf.sqrt(tf.abs(aims - x))) ** 2 for x in (centre, values))
+        if shift is not None:
+            # Scores count in errors. Where nothing is left to learn, a wide gap would need ever larger ones.
+            gaps = tf.minimum(tf.abs(aims + shift - values), tf.abs(shift))
+            error = tf.maximum(error, _ERROR_IN_GAPS * mean(gaps))
         now = tf.stack([centre, scale, self._typical_error()])
         seen = tf.stack(
             [centre + scale * mean(self._warped(aims)), 1.5 * spread + _SCALE_IN_ERRORS * error, error]
@@ -85,14 +92,17 @@ class HLGaussHead(CategoricalHead):
         self._crowding.assign(now + _PACE * (seen - now))
 
     def _typical_error(self) -> tf.Tensor:
-        return tf.maximum(self._crowding[2], _LEAST_ERROR * self._centre_and_scale()[1])
+        scale = self._centre_and_scale()[1]
+        return tf.clip_by_value(self._crowding[2], _LEAST_ERROR * scale, scale)
 
     def _centre_and_scale(self) -> tuple[tf.Tensor, tf.Tensor]:
         """Before the first update, they follow from the bounds."""
         (low, high), (centre, scale, _) = tf.unstack(self.bounds), tf.unstack(self._crowding)
         new = tf.cast(scale <= 0, tf.float32)
         centre, scale = centre + new * (low + high) / 2, scale + new * (high - low) / 4
-        return tf.clip_by_value(centre, low, high), tf.maximum(scale, _LEAST_SCALE * (high - low))
+        return tf.clip_by_value(centre, low, high), tf.clip_by_value(
+            scale, _LEAST_SCALE * (high - low), high - low
+        )
 
     def _warped(self, returns: tf.Tensor) -> tf.Tensor:
         centre, scale = self._centre_and_scale()
