@@ -117,6 +117,11 @@ class Architecture(BaseModel):
         return self.torso not in BUILT_IN_TORSOS
 
     @property
+    def remembers(self) -> bool:
+        """Whether an action depends on earlier observations too."""
+        return bool(self.memory) or self.frame_stack > 1
+
+    @property
     def state_size(self) -> int:
         """The size of a policy's state: the recurrent core's, plus the previous action's indices."""
         return self.memory and self.memory + math.prod(self.spec.actions.shape)

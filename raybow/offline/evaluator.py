@@ -24,7 +24,7 @@ class LogEvaluator(Evaluator):
 
     def __init__(self, config: Config, log: Log, network: Network, seed: int) -> None:
         self._log, self._rng = log, seeding.generator(seed, "model of the log")
-        self._remembers = bool(network.architecture.memory) or network.architecture.frame_stack > 1
+        self._remembers = network.architecture.remembers
         limit = None if config.eval.max_episode_steps == "auto" else config.eval.max_episode_steps
         self._model = Model(log, Dynamics(log, log.split.learnt, self._rng), limit, self._rng)
         self._model.use(log.split.choosing, averaged=True)

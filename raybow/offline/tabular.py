@@ -119,13 +119,15 @@ class _Reader:
         with path.open(encoding="utf-8-sig") as file:
             lines, wanted = list(itertools.islice(file, _MOST_TITLE_ROWS)), header_names(self._config)
         rows = [
-            (at, mark, next(csv.reader([line], delimiter=mark)))
-            for at, line in enumerate(lines)
+            (at, mark, names)
             for mark in _DELIMITERS
+            for at, names in enumerate(csv.reader(lines, delimiter=mark))
         ]
         if not any(names for *_, names in rows):
             raise UsageError(f"{path} is empty.")
-        at, delimiter, names = max(rows, key=lambda row: (len(wanted & {*map(folded, row[2])}), len(row[2])))
+        at, delimiter, names = max(
+            rows, key=lambda row: (len(wanted & {*map(folded, row[2])}), len(row[2]), -row[0])
+        )
         self._table.row_in_file = functools.partial(_row_in_csv, path, delimiter, at + 1)
         return (
             self._database.read_csv(
@@ -221,5 +223,5 @@ class _Reader:
 def _row_in_csv(path: Path, delimiter: str, above: int, count: int) -> int:
     """As a spreadsheet numbers it: with the title, the header and empty lines."""
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        rows = enumerate(csv.reader(itertools.islice(file, above, None), delimiter=delimiter), above + 1)
+        rows = itertools.islice(enumerate(csv.reader(file, delimiter=delimiter), 1), above, None)
         return next(itertools.islice((number for number, cells in rows if cells), count - 1, None), count)

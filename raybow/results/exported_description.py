@@ -142,5 +142,5 @@ def _describe_seats(
             "in the range `q_values`. If it lists `actions`, the first element of `action` is an index into "
             "them. Otherwise `action` holds its `parts` among the other seats', in the order of their values."
         )
-    if architecture.memory or architecture.frame_stack > 1:
+    if architecture.remembers:
         outside.append("Each seat has a state and a stack of its own.")

@@ -46,7 +46,7 @@ class PolicyDesk:
         architecture = network.architecture
         self.spec, self._network, self._fallback = architecture.spec, network, fallback
         self._reader = Reader(self.spec, architecture.frame_stack)
-        self._remembers = bool(architecture.memory) or architecture.frame_stack > 1
+        self._remembers = architecture.remembers
         self._no_memory = np.zeros((1, architecture.state_size), np.float32)
         self._lines: Lines[_Memory] = Lines(most_episodes)
         sizes = _BATCH_SIZES_WITH_SETS if self.spec.sets else _BATCH_SIZES

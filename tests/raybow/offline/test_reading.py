@@ -57,6 +57,11 @@ VARIANTS = {
     ],
     "dates, and an empty column": [f"{HEADER},day,note", *(f"{line},01.02.2024," for line in LINES)],
     "a line break in a cell": [f"{HEADER},when", *(f'{line},"8:00\nam"' for line in LINES)],
+    "line breaks in the title and the header": [
+        '"Line 2\nMarch"',
+        f'{HEADER},"when\n(local)"',
+        *(f"{line},8:00 am" for line in LINES),
+    ],
     "flags as words": [HEADER, *(line[:-1] + ["", "TRUE"][int(line[-1])] for line in LINES)],
     "a data frame's index": [f",{HEADER}", *(f"{at},{line}" for at, line in enumerate(LINES))],
 }
@@ -102,6 +107,7 @@ def changed(row, column, value, lines=LINES, mark=","):
         (changed(4, "level", ""), "Row 6 of log.csv has no value in the column 'level'"),
         (["Title", *changed(4, "colour", "")], "Row 7 of log.csv has no value in the column 'colour'"),
         ([HEADER, "", *changed(4, "reward", "n/a")[1:]], "Row 7 of log.csv has 'n/a' in the column 'reward'"),
+        (['"Line 2\nMarch"', *changed(4, "colour", "")], "Row 7 of log.csv has no value"),
         (changed(0, "level", "NaN"), "Row 2 of log.csv has 'NaN'"),
         (changed(5, "episode", ""), "Row 7 of log.csv has no value in the column 'episode'"),
         (changed(5, "level", '"1,234"'), "'1,234' in the column 'level'"),
