@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import raybow
-from coin_envs import Countdown
 from toolbox import SMALL, metrics, status
 from toy_envs import Chain, Flaky, Forbidden, Gamble, Payday, Quiz
 
@@ -81,11 +80,3 @@ def test_an_end_that_cannot_be_foreseen_hides_neither_the_best_action_nor_the_me
     boards = [env.reset(seed=seed)[0] for seed in range(100)]
     assert np.mean([policy.act(board) == board[1, 2, 0] for board in boards]) > 0.97
     assert np.mean([policy.q_values(board).max() for board in boards]) == pytest.approx(5.5, rel=0.1)
-
-
-def test_a_wide_gap_stays_exact_long_after_all_is_learnt(tmp_path):
-    """The time baseline leaves the head one value for all states, and so no error to take its scale from."""
-    policy = learn(tmp_path, Countdown, {"agent.discount": 0.5, "agent.n_step": 1}, 16_000)
-    np.testing.assert_allclose(
-        [policy.q_values([0, left]) for left in (1, 2)], [[1, 0], [1.5, 0.5]], atol=0.03
-    )

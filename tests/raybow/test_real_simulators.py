@@ -85,12 +85,29 @@ def test_a_time_limit_without_a_final_mask_does_not_bootstrap_from_an_illegal_ac
     np.testing.assert_allclose(values, [-10 / 3, -14 / 3], rtol=0.05)
 
 
+class Countdown(coins.Coin):
+    """Also shows the steps that are left, which decide the values."""
+
+    observation_space = coins.spaces.Box(0, 10, (2,))
+
+    def show(self):
+        return np.float32([self.cue, min(10 - self.time, 3)])
+
+
+def test_a_wide_gap_stays_exact_long_after_all_is_learnt(tmp_path):
+    """The time baseline leaves the head one value for all states, and so no error to take its scale from."""
+    policy = raybow.load_policy(train(tmp_path, Countdown, {"agent.n_step": 1}, 16_000), "latest")
+    np.testing.assert_allclose(
+        [policy.q_values([0, left]) for left in (1, 2)], [[1, 0], [1.5, 0.5]], atol=0.03
+    )
+
+
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_a_vector_is_learnt_with_exact_values(tmp_path, mode):
     """A step across a reset would spoil them."""
 
     def make():
-        return coins.coin_vector(mode, coins.Countdown)
+        return coins.coin_vector(mode, Countdown)
 
     directory = train(tmp_path, make, {"agent.n_step": 1}, 4_000)
     assert fresh_return(directory, make) == 10

@@ -297,12 +297,3 @@ class WithAnOpponent(Coin):
 
     def pay(self, action):
         return float(action == self.opponent.act(self.show()))
-
-
-class Countdown(Coin):
-    """Also shows the steps that are left, which decide the values."""
-
-    observation_space = spaces.Box(0, 10, (2,))
-
-    def show(self):
-        return np.float32([self.cue, min(10 - self.time, 3)])
