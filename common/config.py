@@ -115,7 +115,7 @@ class AgentConfig(Section):
     cut_returns: bool = True
     """End an n-step return early at a random exploratory action, so that it does not bias the values."""
     one_step_after: Natural = 0
-    """`cut_returns` also cuts at random, ever more often, and always after so many steps; not with 0."""
+    """With `cut_returns`, returns shorten until they have one step after so many steps; not with 0."""
     batch_size: Count = 64
     """Transitions per update; with `network.memory`, sequences."""
     learning_rate: Positive = 1e-3
@@ -133,7 +133,7 @@ class AgentConfig(Section):
     v_max: float | Auto = "auto"
     """The highest return that the network can predict. `auto` follows the returns seen."""
     head: Literal["hl_gauss", "categorical", "quantile", "scalar"] = "categorical"
-    """What is learnt of the return: its distribution or quantiles, or its mean, over atoms with `hl_gauss`."""
+    """What is learnt of the return: its distribution, its quantiles, or its mean (`hl_gauss`, `scalar`)."""
     double: bool = True
     """The online network picks the target's action."""
     dueling: bool = True

@@ -14,9 +14,8 @@ _REACH = 2.5  # of a Gaussian, in deviations
 def hl_gauss_loss(head: HLGaussHead, logits: tf.Tensor, targets: Distribution) -> tuple[tf.Tensor, tf.Tensor]:
     """A target is a mix of the Gaussians around its two nearest atoms, and has exactly the target's mean."""
     indices = np.arange(head.size, dtype=np.float32)
-    shares = tf.nn.relu(
-        1 - tf.abs(tf.clip_by_value(head.position(targets.mean), 0, head.size - 1)[:, None] - indices)
-    )
+    positions = tf.clip_by_value(head.position(targets.mean), 0, head.size - 1)
+    shares = tf.nn.relu(1 - tf.abs(positions[:, None] - indices))
     losses = divergence(tf.stop_gradient(shares @ _gaussians(head, indices)), logits)
     return losses, tf.abs(targets.mean - head.means(logits)) / head.noise(logits)
 

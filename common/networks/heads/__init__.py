@@ -2,9 +2,9 @@
 
 from raybow.common.networks.heads.base import Head
 from raybow.common.networks.heads.categorical import CategoricalHead
+from raybow.common.networks.heads.hl_gauss import HLGaussHead
 from raybow.common.networks.heads.quantile import QuantileHead
 from raybow.common.networks.heads.scalar import ScalarHead
-from raybow.common.networks.heads.hl_gauss import HLGaussHead
 
 HEADS: dict[str, type[Head]] = {
     "hl_gauss": HLGaussHead,

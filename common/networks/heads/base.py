@@ -60,7 +60,7 @@ class Head(abc.ABC):
     def follow(  # noqa: B027
         self, targets: Distribution, outputs: tf.Tensor, shift: tf.Tensor | None, weights: tf.Tensor
     ) -> None:
-        """Called after each update, for a head that adapts to its targets. Those lack the readout's `shift`."""
+        """Called after each update, for a head that adapts to its targets. Those lack the `shift`."""
 
     def read_bounds(self) -> np.ndarray:
         """A variable's own `numpy` would pass them through any GPU, and so open it."""

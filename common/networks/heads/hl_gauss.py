@@ -19,8 +19,8 @@ class HLGaussHead(CategoricalHead):
     """A target is one number, which a narrow Gaussian spreads over the atoms (Farebrother et al., 2024).
 
     So the distribution is as wide as the luck of a few steps, and not as that of the whole future. The wider
-    it is, the farther a little jitter in the logits moves its mean. Without the Gaussian, the mean would be a
-    staircase in the state and the action, with no slope to learn from.
+    it is, the farther a little jitter in the logits moves its mean. Without the Gaussian, nearby returns
+    would share no atoms, and values would be learnt more slowly.
 
     Atoms are evenly spaced within about `scale` of the `centre`, and logarithmically out to the bounds.
     Neither an offset that all returns share nor a few extreme ones then cost precision.
@@ -100,9 +100,8 @@ class HLGaussHead(CategoricalHead):
         (low, high), (centre, scale, _) = tf.unstack(self.bounds), tf.unstack(self._crowding)
         new = tf.cast(scale <= 0, tf.float32)
         centre, scale = centre + new * (low + high) / 2, scale + new * (high - low) / 4
-        return tf.clip_by_value(centre, low, high), tf.clip_by_value(
-            scale, _LEAST_SCALE * (high - low), high - low
-        )
+        width = high - low
+        return tf.clip_by_value(centre, low, high), tf.clip_by_value(scale, _LEAST_SCALE * width, width)
 
     def _warped(self, returns: tf.Tensor) -> tf.Tensor:
         centre, scale = self._centre_and_scale()

@@ -14,7 +14,7 @@ Mask: TypeAlias = tf.Tensor | None
 # A part may decide the whole return, or a thousandth of it. So the worth of a score is learnt for each part.
 # Its logarithm moves this much faster than a weight.
 _WORTH_PACE = 10.0
-JITTER_DRAWS = 61
+JITTER_DRAWS = 61  # A prime, so that a pointer's rows seldom share their draws.
 
 
 def score_worth(head: Head, log_scale: tf.Variable, parts: int = 1) -> tf.Tensor:
