@@ -268,10 +268,10 @@ CALLERS: Settings = {
 # For a log alone. Further steps of a return would be the logged controller's, and not the policy's.
 LOGS: Settings = {
     "agent.n_step": 1,
-    "agent.average_updates": 500,
+    "agent.average_updates": 1_000,
     "actors.envs_per_actor": 128,
     "actors.chunk_steps": 8,
-    "replay.samples_per_insert": 5.0,
+    "replay.samples_per_insert": 10.0,
     "replay.priority_exponent": 0.0,
 }
 
